@@ -63,6 +63,12 @@ def record_run(folder: str | Path, destination: str | Path) -> None:
         write_bytes(destination / name, (source / name).read_bytes())
 
 
+def write_table(path: Path, table: pd.DataFrame) -> None:
+    """Write a CSV file in which no name can become a spreadsheet's formula."""
+    text = table.filter(TEXT_COLUMNS).replace(FORMULA_START, "'", regex=True)
+    write_bytes(path, table.assign(**text).to_csv(index=False, lineterminator="\n").encode())
+
+
 class RunWriter:
     """The one writer of a run folder. `claim` makes it."""
 
@@ -98,11 +104,9 @@ class RunWriter:
 
     def finish(self, progress: Progress, predictions: pd.DataFrame, facts: dict[str, Any]) -> None:
         """Write the results. `run.json` goes last, so "finished" means that all is there."""
-        guarded = predictions.copy()
-        guarded[TEXT_COLUMNS] = guarded[TEXT_COLUMNS].replace(FORMULA_START, "'", regex=True)
         write_bytes(self.folder / WEIGHTS, safetensors.torch.save(progress.best_weights))
-        for name, table in {PREDICTIONS: guarded, HISTORY: pd.DataFrame(progress.history)}.items():
-            write_bytes(self.folder / name, table.to_csv(index=False, lineterminator="\n").encode())
+        write_table(self.folder / PREDICTIONS, predictions)
+        write_table(self.folder / HISTORY, pd.DataFrame(progress.history))
         self.record |= {**facts, "status": "finished"}
         _write_record(self.folder, self.record)
         (self.folder / CHECKPOINT).unlink(missing_ok=True)
@@ -170,6 +174,8 @@ def _read_record(folder: Path) -> dict[str, Any]:
         record: dict[str, Any] = json.loads(path.read_bytes())
         if record["format_version"] > FORMAT_VERSION:
             raise EyelibError(f"{path} was written by a newer eyelib. Upgrade eyelib to open it.")
+        if "teacher" in record["settings"]:  # 0.1.0 had no such setting, and always cached
+            record["settings"].setdefault("cache_teacher", True)
     return record
 
 

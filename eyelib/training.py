@@ -147,8 +147,11 @@ class _Optimiser:
         self.task, self.named = task, _trainable(task.model)
         self.device = next(task.model.parameters()).device.type
         self.precision = recipe.precision
-        groups = [{"params": [p], "factor": task.rate_factor(n)} for n, p in self.named.items()]
-        self.adam = torch.optim.AdamW(groups, weight_decay=recipe.weight_decay)
+        by_factor: dict[float, list[nn.Parameter]] = {}  # a group is updated in one call
+        for name, weights in self.named.items():
+            by_factor.setdefault(task.rate_factor(name), []).append(weights)
+        groups = [{"params": group, "factor": factor} for factor, group in by_factor.items()]
+        self.adam = torch.optim.AdamW(groups, weight_decay=recipe.weight_decay, fused=True)
         # float16 gradients underflow unless the loss is scaled up first.
         self.scaler = torch.amp.GradScaler(self.device, enabled=self.precision == "float16")
         scaling = self.scaler.state_dict()
@@ -157,8 +160,7 @@ class _Optimiser:
             if name == "scaler":
                 scaling[kind] = value.item()
             else:
-                moved = value.clone() if kind == "step" else value.to(self.device, copy=True)
-                self.adam.state[self.named[name]][kind] = moved
+                self.adam.state[self.named[name]][kind] = value.to(self.device, copy=True)
         self.scaler.load_state_dict(scaling)
 
     def step(self, rows: np.ndarray, learning_rate: float) -> np.ndarray:

@@ -30,5 +30,14 @@ def turned(boxes: np.ndarray) -> np.ndarray:
     return np.column_stack([top, 1 - right, bottom, 1 - left])
 
 
+def covered(boxes: np.ndarray, size: int) -> np.ndarray:
+    """Which pixels (size, size) of a square image any box touches."""
+    mask = np.zeros((size, size), dtype=bool)
+    starts, ends = np.floor(boxes[:, :2] * size), np.ceil(boxes[:, 2:] * size)
+    for left, top, right, bottom in np.hstack([starts, ends]).clip(0, size).astype(int):
+        mask[top:bottom, left:right] = True
+    return mask
+
+
 def _areas(boxes: np.ndarray) -> np.ndarray:
     return (boxes[:, 2:] - boxes[:, :2]).prod(axis=1)

@@ -1,6 +1,7 @@
 """The manifest: one table that describes any data set."""
 
 import hashlib
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -32,6 +33,7 @@ class Manifest:
     table: pd.DataFrame
     fundus: bool = False  # such photographs are cut out of their surround before any use
     boxes: pd.DataFrame | None = None
+    outline: Callable[[str], np.ndarray] | None = None  # by id, a mask of a drawn scan's lesions
 
     def __post_init__(self) -> None:
         if len(self.table) > MAX_IMAGES:

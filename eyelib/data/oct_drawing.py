@@ -28,6 +28,7 @@ LAYERS = {
 }
 INNER = slice(0, 5)
 OUTER_NUCLEAR, DEPOSIT = 5, 9
+LESION_BLUR, LESION_SHARE = 4, 0.25  # a lesion is where the smoothed change nears its largest
 
 
 @dataclass(frozen=True)
@@ -56,6 +57,18 @@ class Retina:
 
 def draw_scan(label: str, patient_seed: int, number: int, scanner: Scanner) -> np.ndarray:
     """A patient's scan `number` as uint8 (HEIGHT, WIDTH). Their scans share one anatomy."""
+    return _expose(*_slice(label, patient_seed, number), scanner)
+
+
+def lesion_mask(label: str, patient_seed: int, number: int) -> np.ndarray:
+    """Where that scan (HEIGHT, WIDTH) differs clearly from the same slice drawn without disease."""
+    sick, healthy = (_slice(name, patient_seed, number)[0] for name in (label, "NO"))
+    change = gaussian_filter(np.abs(sick - healthy), LESION_BLUR)
+    return change > change.max() * LESION_SHARE
+
+
+def _slice(label: str, patient_seed: int, number: int) -> tuple[np.ndarray, np.random.Generator]:
+    """What the retina reflects, and the source of this exposure's noise."""
     patient = np.random.default_rng(patient_seed)
     exposure = np.random.default_rng([patient_seed, number + 1])
     retina = _healthy_retina(patient, exposure)
@@ -64,7 +77,7 @@ def draw_scan(label: str, patient_seed: int, number: int, scanner: Scanner) -> n
     vessels = sum(_bump(at, 0.012) for at in patient.uniform(-1, 1, 5))
     retina.brightness[OUTER_NUCLEAR:] *= 1 - 0.5 * np.minimum(vessels, 1)
     PATHOLOGIES[label](retina, severity, patient)
-    return _expose(_reflectance(retina, exposure), scanner, exposure)
+    return _reflectance(retina, exposure), exposure
 
 
 def _bump(centre: float, width: float) -> np.ndarray:
@@ -183,7 +196,7 @@ def _reflectance(retina: Retina, random: np.random.Generator) -> np.ndarray:
     return image
 
 
-def _expose(reflectance: np.ndarray, scanner: Scanner, random: np.random.Generator) -> np.ndarray:
+def _expose(reflectance: np.ndarray, random: np.random.Generator, scanner: Scanner) -> np.ndarray:
     looks = scanner.speckle**-2  # speckle multiplies the signal, and is gamma-distributed
     speckle = random.gamma(looks, 1 / looks, reflectance.shape)
     image = (scanner.gain * random.uniform(0.9, 1.1) * reflectance + scanner.floor) * speckle

@@ -1,6 +1,7 @@
 """The OCT phantom: a drawn data set with OCTDL's classes, and its faults planted on purpose."""
 
 import io
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +11,7 @@ from tqdm.auto import tqdm
 
 from eyelib.data import oct_drawing
 from eyelib.data.manifest import Manifest
-from eyelib.data.oct_drawing import Scanner, draw_scan
+from eyelib.data.oct_drawing import Scanner, draw_scan, lesion_mask
 from eyelib.storage import cache_folder, digest, write_bytes
 
 SHARES = {"AMD": 0.42, "DME": 0.1, "ERM": 0.1, "NO": 0.2, "RAO": 0.04, "RVO": 0.08, "VID": 0.06}
@@ -34,7 +35,13 @@ def oct_phantom(patients: int = 400, seed: int = 0) -> Manifest:
         Image.fromarray(pixels).save(encoded, "JPEG", quality=scan["quality"])
         (root / scan["label"]).mkdir(parents=True, exist_ok=True)
         write_bytes(root / scan["image"], encoded.getvalue())
-    return Manifest("phantom", root, table[["image", "label", "patient", "site", "copy_of"]])
+    drawn = table.set_index("image")[["label", "anatomy", "number"]]
+    listed = table[["image", "label", "patient", "site", "copy_of"]]
+    return Manifest("phantom", root, listed, outline=partial(_outline, drawn))
+
+
+def _outline(drawn: pd.DataFrame, name: str) -> np.ndarray:
+    return lesion_mask(*drawn.loc[name])
 
 
 def _plan(patients: int, seed: int) -> pd.DataFrame:

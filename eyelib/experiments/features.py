@@ -24,22 +24,24 @@ def cached_features(
     description: str,
     device: str,
     precision: str,
+    rows: np.ndarray | None = None,
 ) -> Tensor:
-    """Features of uint8 `images` from the network that `build` makes, only if it is needed.
+    """Features of uint8 `images`, or of their `rows`, by the network that `build` makes.
 
     `description` is the network's cache key, so it must hold all that shapes its weights.
     """
     network = cache(build)
     folder = cache_folder("features")
     pieces = []
-    for start in tqdm(range(0, len(images), IMAGES_PER_PIECE), "Features", leave=False, delay=2):
-        piece = images[start : start + IMAGES_PER_PIECE]
+    rows = np.arange(len(images)) if rows is None else rows
+    for start in tqdm(range(0, len(rows), IMAGES_PER_PIECE), "Features", leave=False, delay=2):
+        piece = images[rows[start : start + IMAGES_PER_PIECE]]
         how = (FEATURES_VERSION, description, device, precision, str(piece.shape))
         path = folder / f"{digest(*how, piece.tobytes())}.npy"
         if not path.exists():
             describe = network()  # built outside mixed precision, which would round its weights
             with torch.no_grad(), mixed_precision(device, precision):
-                features = describe(to_tensor(piece).to(device))
+                features = describe(to_tensor(piece, device))
             with atomic_write(path) as file:
                 np.save(file, features.float().cpu().numpy())
         pieces.append(np.load(path))

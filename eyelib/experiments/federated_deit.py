@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from pathlib import Path
+from typing import cast
 
 import pandas as pd
 
@@ -10,7 +11,9 @@ from eyelib.experiments.cohort import cohort_table
 from eyelib.experiments.learners import PROBE_RECIPE, TEACHER_RECIPE, learners_for, student_recipe
 from eyelib.experiments.running import (
     Trained,
+    cached_rounds,
     on_this_machine,
+    restored,
     run_facts,
     run_folder,
     run_rounds,
@@ -18,9 +21,10 @@ from eyelib.experiments.running import (
 )
 from eyelib.experiments.settings import Settings
 from eyelib.experiments.tasks import build_student, probe_task, student_task, teacher_task
+from eyelib.models.deit import MultiscaleDeiT
 from eyelib.rounds import Progress
 from eyelib.runs import load_run
-from eyelib.training import Recipe, Task, load_trainable, trainable_weights
+from eyelib.training import Recipe, Task, trainable_weights
 
 
 def fit_teacher(manifest: Manifest, settings: Settings) -> Trained:
@@ -44,25 +48,33 @@ def _fit_head(task: Task, recipe: Recipe, manifest: Manifest, settings: Settings
     return Trained(task, cohort, manifest.classes, pd.DataFrame(progress.history))
 
 
-def train(manifest: Manifest, settings: Settings, out: str | Path | None = None) -> Trained:
+def untrained_student(manifest: Manifest, settings: Settings) -> Trained:
+    """The student before its first round, with the split that it would train on."""
+    cohort = cohort_table(manifest, settings)
+    task = student_task(build_student(settings, len(manifest.classes)), manifest, settings, None)
+    return Trained(task, cohort, manifest.classes, pd.DataFrame())
+
+
+def train(
+    manifest: Manifest, settings: Settings, out: str | Path | None = None, reuse: bool = False
+) -> Trained:
     """Train the student. With `out`, keep the run in that folder, and resume or reopen it there.
 
     Only a run with a folder is scored on its test fold, once, after training has ended.
+    Without a folder, `reuse` keeps the rounds in the cache, so that the same call is quick again.
     """
     settings = on_this_machine(settings)
-    cohort = cohort_table(manifest, settings)
-    model = build_student(settings, len(manifest.classes))
+    untrained = untrained_student(manifest, settings)
+    cohort, model = untrained.cohort, cast(MultiscaleDeiT, untrained.model)
     with run_folder(out, manifest, cohort, settings) as writer:
         if writer and writer.record["status"] == "finished":
-            run = load_run(writer.folder)
-            load_trainable(model, run.weights())
-            task = student_task(model, manifest, settings, None)
-            return Trained(task, cohort, manifest.classes, run.history)
+            return restored(untrained, load_run(writer.folder))
         teacher = fit_teacher(manifest, settings) if settings.alpha < 1 else None
         task = student_task(model, manifest, settings, teacher.task if teacher else None)
         learners = learners_for(task, student_recipe(settings, cohort), cohort, settings)
         progress = Progress(settings.rounds, settings.patience, trainable_weights(model))
-        seconds = run_rounds(learners, progress, "Student", writer)
+        keeper = writer or (cached_rounds(manifest, cohort, settings) if reuse else None)
+        seconds = run_rounds(learners, progress, "Student", keeper)
         trained = Trained(task, cohort, manifest.classes, pd.DataFrame(progress.history))
         if writer:
             stages = {"teacher": teacher, "student": trained}

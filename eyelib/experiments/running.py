@@ -1,11 +1,13 @@
 """What a run of either paper does: claim its folder, go through its rounds, and report."""
 
+import json
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from importlib.metadata import version
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import pandas as pd
 import torch
@@ -20,8 +22,8 @@ from eyelib.experiments.common_settings import CommonSettings, Kind
 from eyelib.federation.grid import train_federated
 from eyelib.metrics import mean_entropy, score
 from eyelib.rounds import POOL, Progress, train_pooled
-from eyelib.runs import RunWriter, claim
-from eyelib.storage import code_digest, digest
+from eyelib.runs import Run, RunWriter, claim
+from eyelib.storage import cache_folder, code_digest, digest
 from eyelib.training import Learner, Task, load_trainable, probabilities
 
 
@@ -53,6 +55,15 @@ class Trained:
         return {"images": len(rows), **scores, "entropy": mean_entropy(chances)}
 
 
+AnyTrained = TypeVar("AnyTrained", bound=Trained)
+
+
+def restored(untrained: AnyTrained, run: Run) -> AnyTrained:
+    """`untrained`, given the weights and the history of a finished run."""
+    load_trainable(untrained.model, run.weights())
+    return replace(untrained, history=run.history)
+
+
 def on_this_machine(settings: Kind) -> Kind:
     """Replace each `auto`, because the device and the precision change a run's bits."""
     device = pick_device(settings.device)
@@ -69,9 +80,16 @@ def run_folder(
         return
     if Path(out).expanduser().resolve().is_relative_to(manifest.root.resolve()):
         raise EyelibError(f"`out` ({out}) is inside the data set. Choose a folder outside it.")
-    identity = {"settings": settings.model_dump(mode="json"), "data": _describe(manifest, cohort)}
-    with claim(out, identity) as writer:
+    with claim(out, _identity(manifest, cohort, settings)) as writer:
         yield writer
+
+
+def cached_rounds(manifest: Manifest, cohort: pd.DataFrame, settings: CommonSettings) -> RunWriter:
+    """A place in the cache for a run's checkpoint, from which the same run resumes at its end."""
+    libraries = [f"{name} {version(name)}" for name in ("torch", "torchvision", "timm", "peft")]
+    run = json.dumps(_identity(manifest, cohort, settings))
+    key = digest(run, code_digest(), describe_hardware(settings.device), *libraries)
+    return RunWriter(cache_folder(f"runs/{key[:20]}"), {})
 
 
 def run_rounds(
@@ -86,7 +104,8 @@ def run_rounds(
         bar.set_postfix(macro_f1=progress.history[-1]["validation_macro_f1"], refresh=False)
         bar.update()
 
-    done = len(progress.history)
+    if done := len(progress.history):
+        print(f"{title}: reusing {done} round(s) that ran earlier with the same settings and data.")
     with tqdm(desc=title, total=progress.rounds, initial=done, leave=False, unit="round") as bar:
         if POOL in learners:
             train_pooled(learners[POOL], progress, end_of_round)
@@ -116,7 +135,12 @@ def traffic(trained: Trained) -> dict[str, int]:
     return {way: int(trained.history[f"bytes_{way}"].sum()) for way in ("down", "up")}
 
 
-def _describe(manifest: Manifest, cohort: pd.DataFrame) -> dict[str, Any]:
+def _identity(manifest: Manifest, cohort: pd.DataFrame, settings: CommonSettings) -> dict[str, Any]:
+    return {"settings": settings.model_dump(mode="json"), "data": describe_data(manifest, cohort)}
+
+
+def describe_data(manifest: Manifest, cohort: pd.DataFrame) -> dict[str, Any]:
+    """What `run.json` says of the data and its split."""
     return {
         "name": manifest.name,
         "fingerprint": manifest.fingerprint,

@@ -27,6 +27,7 @@ class Settings(CommonSettings):
     alpha: float = Field(0.8, ge=0, le=1, description="The labels' weight; 1 means no teacher")
     temperature: Positive = Field(2.0, description="Softens both sides of the distillation loss")
     teacher_image_size: Count = Field(224, le=1024, description="The teacher's input, in pixels")
+    cache_teacher: bool = Field(True, description="Ask the teacher once about each plain image")
     teacher_rounds: Count = Field(20, description="Rounds that fit the teacher's head")
 
     patience: Count = Field(10, description="Stop after this many rounds without a gain")
@@ -66,6 +67,7 @@ SIZES: dict[str, dict[str, Any]] = {
     "paper": {
         "rounds": 60,
         "precision": "float32",
+        "cache_teacher": False,
     },
 }
 

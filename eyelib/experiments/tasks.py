@@ -1,14 +1,18 @@
 """Paper 1's learning tasks: the teacher's head, the student's heads alone, and the student."""
 
+from collections.abc import Callable
+from functools import cache, partial
+
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import cross_entropy
+from torch.nn.functional import cross_entropy, interpolate
 
 from eyelib.data.images import load_images
 from eyelib.data.manifest import Manifest
 from eyelib.data.transforms import augment, to_tensor
 from eyelib.devices import seeded
+from eyelib.experiments.cohort import cohort_table
 from eyelib.experiments.features import cached_features
 from eyelib.experiments.settings import Settings
 from eyelib.losses import student_loss
@@ -29,24 +33,45 @@ def build_student(settings: Settings, classes: int) -> MultiscaleDeiT:
     return model.eval()
 
 
+def build_teacher(settings: Settings) -> TeacherTrunk:
+    """The teacher's frozen network, on the run's device."""
+    with seeded(0):  # without pretraining, the cache needs the same weights every time
+        vit = load_vit(settings.teacher, settings.teacher_image_size, settings.pretrained)
+    return TeacherTrunk(vit).to(settings.device).eval()
+
+
+def teacher_features(manifest: Manifest, settings: Settings) -> Callable[[np.ndarray], Tensor]:
+    """A function from rows to the teacher's description of their unaugmented images."""
+    return partial(
+        cached_features,
+        load_images(manifest, settings.teacher_image_size),
+        cache(lambda: build_teacher(settings)),
+        f"teacher {settings.teacher} {settings.pretrained}",
+        settings.device,
+        settings.precision,
+    )
+
+
 def teacher_task(manifest: Manifest, settings: Settings) -> Task:
     """Fit a linear head to the frozen teacher's features. It is small, so it stays on the CPU."""
+    folds = cohort_table(manifest, settings)["fold"].to_numpy()
+    known: dict[int, Tensor] = {}
 
-    def build() -> TeacherTrunk:
-        with seeded(0):  # without pretraining, the cache needs the same weights every time
-            vit = load_vit(settings.teacher, settings.teacher_image_size, settings.pretrained)
-        return TeacherTrunk(vit).to(settings.device).eval()
+    def features(rows: np.ndarray) -> Tensor:
+        # Fold by fold: runs on other folds share the cache, and training never pays for its test.
+        if missing := {folds[row] for row in rows if row not in known}:
+            describe = teacher_features(manifest, settings)  # its network is freed on return
+            for own in (np.flatnonzero(folds == fold) for fold in missing):
+                known.update(zip(own, describe(own), strict=True))
+        return torch.stack([known[row] for row in rows])
 
-    images = load_images(manifest, settings.teacher_image_size)
-    description = f"teacher {settings.teacher} {settings.pretrained}"
-    features = cached_features(images, build, description, settings.device, settings.precision)
-    head = teacher_head(features.shape[1], len(manifest.classes))
-    labels = torch.from_numpy(manifest.labels)
+    width = features(np.flatnonzero(folds != settings.fold)).shape[1]
+    head, labels = teacher_head(width, len(manifest.classes)), torch.from_numpy(manifest.labels)
     return Task(
         head,
         manifest.labels,
-        loss=lambda rows: cross_entropy(head(features[rows]), labels[rows]),
-        logits=lambda rows: head(features[rows]),
+        loss=lambda rows: cross_entropy(head(features(rows)), labels[rows]),
+        logits=lambda rows: head(features(rows)),
     )
 
 
@@ -85,17 +110,27 @@ def student_task(
     # A patch kernel's weights are tiny: at LoRA's rate, Adam would erase them in a few steps.
     factors = {"scales": settings.embedding_rate, "encoder": 1.0, "heads": 1.0}
 
+    trunk = build_teacher(settings) if teacher and not settings.cache_teacher else None
+
+    @torch.no_grad()
+    def ask(teacher: Task, rows: np.ndarray, augmented: Tensor) -> Tensor:
+        if trunk is None:  # it saw each image once, unaugmented: an approximation that saves most
+            return teacher.logits(rows)
+        resized = interpolate(
+            augmented, settings.teacher_image_size, mode="bilinear", antialias=True
+        )
+        return teacher.model(trunk(resized).float().cpu())
+
     def loss(rows: np.ndarray) -> Tensor:
-        heads = model(augment(to_tensor(images[rows]), settings.rotation).to(device))
-        # The teacher saw each image once, unaugmented: an approximation that saves most work.
-        advice = teacher.logits(rows).detach().to(device) if teacher else None
+        augmented = augment(to_tensor(images[rows], device), settings.rotation)
+        advice = ask(teacher, rows, augmented).to(device) if teacher else None
         truth = labels[rows].to(device)
-        return student_loss(heads, truth, advice, settings.alpha, settings.temperature)
+        return student_loss(model(augmented), truth, advice, settings.alpha, settings.temperature)
 
     return Task(
         model.to(device),
         manifest.labels,
         loss,
-        logits=lambda rows: model.predict(to_tensor(images[rows]).to(device)),
+        logits=lambda rows: model.predict(to_tensor(images[rows], device)),
         rate_factor=lambda name: factors[name.split(".")[0]],
     )

@@ -1,6 +1,6 @@
 """Paper 2 from end to end: prepare the views, train a variant, score it, and keep the run."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import cast
 
@@ -20,7 +20,9 @@ from eyelib.experiments.lower_cache import encoding
 from eyelib.experiments.mixing import with_swarm
 from eyelib.experiments.running import (
     Trained,
+    cached_rounds,
     on_this_machine,
+    restored,
     run_facts,
     run_folder,
     run_rounds,
@@ -33,7 +35,7 @@ from eyelib.models.box_head import Proposals
 from eyelib.models.mvcavit import MVCAViT
 from eyelib.rounds import Progress
 from eyelib.runs import load_run
-from eyelib.training import load_trainable, probabilities, trainable_weights
+from eyelib.training import probabilities, trainable_weights
 
 CANDIDATES = 300  # the surest proposals of each view, before repeats are suppressed
 TRACKED = ("loss", "accuracy", "macro_f1", "kappa")
@@ -93,33 +95,38 @@ class TrainedTwoView(Trained):
         )
 
 
-def train_two_view(
-    manifest: Manifest, settings: TwoViewSettings, out: str | Path | None = None
-) -> TrainedTwoView:
-    """Train one variant. With `out`, keep the run in that folder, and resume or reopen it there."""
+def untrained_two_view(manifest: Manifest, settings: TwoViewSettings) -> TrainedTwoView:
+    """A variant before its first round, with its views and the split that it would train on."""
     if len(manifest.views) < 2:
         raise EyelibError(f"{manifest.name} has one view. Use deepdrid, idrid, drtid or phantom.")
-    settings = on_this_machine(settings)
     cohort = cohort_table(manifest, settings)
     views = load_views(manifest, settings.image_size, settings.enhance)
     model = build_model(settings, boxes=manifest.boxes is not None)
     task = two_view_task(model, views, manifest.labels, settings)
+    return TrainedTwoView(task, cohort, manifest.classes, pd.DataFrame(), manifest, views, settings)
 
-    def result(history: pd.DataFrame) -> TrainedTwoView:
-        return TrainedTwoView(task, cohort, manifest.classes, history, manifest, views, settings)
 
+def train_two_view(
+    manifest: Manifest,
+    settings: TwoViewSettings,
+    out: str | Path | None = None,
+    reuse: bool = False,
+) -> TrainedTwoView:
+    """Train one variant. `out` and `reuse` work as they do in `federated_deit.train`."""
+    settings = on_this_machine(settings)
+    untrained = untrained_two_view(manifest, settings)
+    task, cohort, model, views = untrained.task, untrained.cohort, untrained.model, untrained.views
     with run_folder(out, manifest, cohort, settings) as writer:
         if writer and writer.record["status"] == "finished":
-            run = load_run(writer.folder)
-            load_trainable(model, run.weights())
-            return result(run.history)
+            return restored(untrained, load_run(writer.folder))
         learners = learners_for(task, student_recipe(settings, cohort), cohort, settings)
         if settings.variant == "m4" and not settings.fixed_weights:
             groups = np.asarray(cohort["group"])
             learners = {n: with_swarm(one, views, groups, settings) for n, one in learners.items()}
         progress = Progress(settings.rounds, None, trainable_weights(model), tracked=TRACKED)
-        seconds = run_rounds(learners, progress, settings.variant.upper(), writer)
-        trained = result(pd.DataFrame(progress.history))
+        keeper = writer or (cached_rounds(manifest, cohort, settings) if reuse else None)
+        seconds = run_rounds(learners, progress, settings.variant.upper(), keeper)
+        trained = replace(untrained, history=pd.DataFrame(progress.history))
         if writer:
             facts = run_facts(trained, progress, settings.device, seconds) | {
                 "bytes": {"model": traffic(trained)},

@@ -31,7 +31,8 @@ def build_model(settings: TwoViewSettings, boxes: bool) -> MVCAViT:
     count = 1 if settings.share_encoders or fusion == "macula" else 2
     with seeded(settings.seed):
         encoders = [_build_encoder(settings, boxes) for _ in range(count)]
-        return MVCAViT(encoders, fusion, len(GRADES), len(KINDS) if boxes else 0).eval()
+        kinds = len(KINDS) if boxes else 0
+        return MVCAViT(encoders, fusion, len(GRADES), kinds, settings.image_size).eval()
 
 
 def _build_encoder(settings: TwoViewSettings, boxes: bool) -> ViewEncoder:

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from eyelib.errors import EyelibError
 from eyelib.models.pretrained import Normalise
+from eyelib.models.shortcuts import block_at
 
 
 class PatchScale(nn.Module):
@@ -72,6 +73,15 @@ class MultiscaleDeiT(nn.Module):
             raise EyelibError(f"`blocks` is {blocks}, but this student has {len(vit.blocks)}.")
         self.normalise = Normalise(vit)
         self.scales = nn.ModuleList(PatchScale(vit, patch) for patch in patch_sizes)
+        self.image_size: int = vit.patch_embed.img_size[0]
+        # Where each scale's two special tokens, and its patches, stand in the joined sequence
+        self.special: list[int] = []
+        self.patches: dict[int, slice] = {}
+        start = 0
+        for patch in patch_sizes:
+            end = start + 2 + (self.image_size // patch) ** 2
+            self.special += [start, start + 1]
+            self.patches[patch], start = slice(start + 2, end), end
         kept = list(vit.blocks)[:blocks]
         self.encoder = nn.Sequential(vit.norm_pre, *kept, vit.norm).requires_grad_(False)
         self.heads = TwoHeads(vit.embed_dim, classes)
@@ -79,10 +89,11 @@ class MultiscaleDeiT(nn.Module):
     def encode(self, images: Tensor) -> Tensor:
         """The class and distillation tokens (B, 2, width), each averaged over the scales."""
         images = self.normalise(images)
-        sequences = [scale(images) for scale in self.scales]
-        encoded = self.encoder(torch.cat(sequences, dim=1))  # Eq. 8, then Eq. 13-14 in each block
-        by_scale = encoded.split([sequence.shape[1] for sequence in sequences], dim=1)
-        return torch.stack([sequence[:, :2] for sequence in by_scale]).mean(dim=0)
+        joined = torch.cat([scale(images) for scale in self.scales], dim=1)  # Eq. 8
+        tokens = self.encoder[:-2](joined)  # Eq. 13-14 in each block but the last
+        last_block, norm = self.encoder[-2:]
+        special = norm(block_at(last_block, tokens, self.special))  # only these are read
+        return special.unflatten(1, (len(self.scales), 2)).mean(dim=1)
 
     def forward(self, images: Tensor) -> tuple[Tensor, Tensor]:
         return self.heads(self.encode(images))

@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Sequence
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import torch
 from peft import LoraConfig, inject_adapter_in_model
@@ -10,6 +10,7 @@ from peft.tuners.lora import Linear as LoraLinear
 from torch import Tensor, nn
 
 from eyelib.errors import EyelibError, suggest
+from eyelib.models.shortcuts import FoldedLinear
 
 PROJECTIONS = ("query", "key", "value")
 Model = TypeVar("Model", bound=nn.Module)
@@ -23,7 +24,12 @@ class SplitQKV(nn.Module):
         self.query, self.key, self.value = (_third_of(fused, third) for third in range(3))
 
     def forward(self, tokens: Tensor) -> Tensor:
-        return torch.cat([self.query(tokens), self.key(tokens), self.value(tokens)], dim=-1)
+        """The three layers' outputs side by side, from one matrix product."""
+        layers: list[Any] = [self.query, self.key, self.value]
+        weight = torch.cat([layer.weight for layer in layers])
+        bias = None if layers[0].bias is None else torch.cat([layer.bias for layer in layers])
+        a, b = zip(*map(_factors, layers), strict=True)
+        return FoldedLinear.apply(tokens, weight, bias, torch.cat(a), torch.block_diag(*b))
 
 
 def add_lora(
@@ -62,6 +68,14 @@ def merge_lora(model: Model) -> Model:
 
 def _adapted(model: nn.Module) -> dict[str, LoraLinear]:
     return {name: layer for name, layer in model.named_modules() if isinstance(layer, LoraLinear)}
+
+
+def _factors(layer: nn.Linear | LoraLinear) -> tuple[Tensor, Tensor]:
+    """A layer's two factors as PyTorch stores them. Without LoRA, their rank is 0."""
+    if isinstance(layer, LoraLinear):
+        a, b = (factor.get_parameter("default.weight") for factor in (layer.lora_A, layer.lora_B))
+        return a, b
+    return layer.weight[:0], layer.weight[:, :0]
 
 
 def _as_in_paper(factor: nn.ModuleDict) -> Tensor:

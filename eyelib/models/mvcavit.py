@@ -41,9 +41,10 @@ class MVCAViT(nn.Module):
     """
 
     def __init__(
-        self, encoders: Sequence[ViewEncoder], fusion: str, grades: int, kinds: int
+        self, encoders: Sequence[ViewEncoder], fusion: str, grades: int, kinds: int, image_size: int
     ) -> None:
         super().__init__()
+        self.image_size = image_size
         self.encoders = nn.ModuleList(encoders)  # one for each view, or one for both
         self.views = 1 if fusion == "macula" else 2
         ways = 2 if fusion == "attention" else 0
@@ -68,12 +69,16 @@ class MVCAViT(nn.Module):
             seen.append(encoder.upper((lowers[number] if lowers else encoder.lower)(eyes[:, view])))
         return Features(*(torch.stack(part, dim=1) for part in zip(*seen, strict=True)))
 
+    def mixed(self, features: Features, cnn_weight: Tensor) -> list[Tensor]:
+        """Each view's own tokens (B, cells, width): a weighted sum of the two networks'."""
+        return list((cnn_weight * features.cnn + (1 - cnn_weight) * features.vit).unbind(dim=1))
+
     def tokens(self, features: Features, cnn_weight: Tensor) -> list[Tensor]:
         """Each view's tokens (B, cells, width): the two networks mixed, then the views crossed."""
-        own = (cnn_weight * features.cnn + (1 - cnn_weight) * features.vit).unbind(dim=1)
+        own = self.mixed(features, cnn_weight)
         if self.cross:
             return [self.cross[0](own[0], own[1]), self.cross[1](own[1], own[0])]  # Eq. 10-11
-        return list(own)
+        return own
 
     def decode(self, features: Features, mix: Tensor) -> Outputs:
         """All that depends on the two mixing weights."""

@@ -1,9 +1,10 @@
 import numpy as np
 import pytest
 import torch
+from torchvision.transforms import v2
 
 from eyelib.data.samplers import class_proportions, class_weights, draw_epoch, sample_probabilities
-from eyelib.data.transforms import augment
+from eyelib.data.transforms import augment, mirror_and_turn
 from eyelib.devices import mixed_precision, seeded
 
 LABELS = np.array([0] * 6 + [2] * 3 + [5])  # a site may lack classes
@@ -42,6 +43,17 @@ def test_turns_fill_their_range_and_stay_in_it():
     degrees = torch.rad2deg(torch.atan(rise / 20))
     assert -10.5 < degrees.min() < -8
     assert 8 < degrees.max() < 10.5
+
+
+def test_a_batch_is_mirrored_and_turned_as_torchvision_does_each_image():
+    images = torch.rand(4, 3, 24, 40, generator=torch.Generator().manual_seed(0))
+    mirror, degrees = torch.tensor([True, False, True, False]), torch.tensor([7.0, 7, -90, 0])
+    expected = [
+        v2.functional.rotate(image.flip(-1) if flip else image, turn, v2.InterpolationMode.BILINEAR)
+        for image, flip, turn in zip(images, mirror, degrees.tolist(), strict=True)
+    ]
+    ours = mirror_and_turn(images, mirror, degrees)
+    torch.testing.assert_close(ours, torch.stack(expected), atol=1e-4, rtol=0)
 
 
 def test_mixed_precision_leaves_the_augmentation_alone():

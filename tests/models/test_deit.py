@@ -40,7 +40,7 @@ def test_equations_4_to_7_patch_by_patch(patch):
 def test_equation_8_gives_the_encoder_249_tokens_at_224_pixels():
     model = MultiscaleDeiT(load_vit("test_vit", 224, pretrained=False), 7)
     seen = []
-    model.encoder.register_forward_pre_hook(lambda module, inputs: seen.append(inputs[0]))
+    model.encoder[0].register_forward_pre_hook(lambda module, inputs: seen.append(inputs[0]))
     images = torch.rand(2, 3, 224, 224)
     model(images)
     fine, coarse = seen[0].split([2 + 14**2, 2 + 7**2], dim=1)

@@ -1,0 +1,1 @@
+"""eyelib beside the plain way of doing the same work. `make bench` runs it."""

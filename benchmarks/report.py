@@ -1,0 +1,117 @@
+"""The recorded benchmarks as Markdown tables, for the terminal and for the manual."""
+
+import math
+import re
+from collections.abc import Iterator, Sequence
+from statistics import mean
+
+from benchmarks.harness import Result
+
+RACES = {
+    "epoch": ("A training epoch", 1.3),
+    "target": ("Time to a macro-F1 of 0.80", 3),
+    "teacher": ("Twenty rounds with the teacher", 8),
+    "swarm": ("One PSO search", 100),
+}
+Row = Sequence[object]
+
+
+def fill(page: str, record: Result) -> str:
+    """`page`, with each table put between its `<!-- name -->` and the next `<!-- end -->`."""
+    for name, table in tables(record).items():
+        start = f"<!-- {name} -->"
+        page = re.sub(
+            f"{start}.*?<!-- end -->", f"{start}\n\n{table}\n\n<!-- end -->", page, flags=re.S
+        )
+    return page
+
+
+def tables(record: Result) -> dict[str, str]:
+    """Each table that `record` has numbers for, by name."""
+    found = {}
+    for device in ("cpu", "cuda"):
+        if timings := record.get(device):
+            machines = {f"{one['hardware']}, {one['precision']}" for one in timings.values()}
+            races = ["Work", "eyelib", "Plain", "Ratio", "Target", "Peak GB, eyelib / plain"]
+            found[device] = "\n\n".join(
+                [
+                    f"Measured on {'; '.join(sorted(machines))}.",
+                    _table(races, _races(timings)),
+                    _table(["Measure", "Result", "Target"], _limits(timings)),
+                ]
+            )
+    scores = record.get("scores", {})
+    if "tuning" in scores:
+        header = ["Side", "Peak rate", "Schedule, in epochs", "Epochs to 0.80, by seed"]
+        found["tuning"] = _table(header, _tuning(scores["tuning"]))
+    header = ["Validation score", "Approximation", "Seeds 0, 1 and 2", "Mean", "Change"]
+    return found | {"approximations": _table(header, _approximations(scores))}
+
+
+def _races(timings: Result) -> Iterator[Row]:
+    for name, (work, wanted) in RACES.items():
+        if name in timings:
+            sides = [timings[name][side] for side in ("eyelib", "plain")]
+            ours, plain = (side["seconds"] or math.inf for side in sides)
+            memory = " / ".join(f"{side['peak_mb'] / 1000:.1f}" for side in sides)
+            verdict = _verdict(f"{wanted}×", plain / ours >= wanted)
+            yield work, _duration(ours), _duration(plain), f"{plain / ours:.2f}×", verdict, memory
+
+
+def _limits(timings: Result) -> Iterator[Row]:
+    if epoch := timings.get("epoch"):
+        shares = f"{epoch['eyelib']['share']:.1%} / {epoch['plain']['share']:.1%}"
+        rate = f"{epoch['matrix_gflops']:,.0f} GFLOP/s"
+        yield f"An epoch's share of the matrix rate ({rate}), eyelib / plain", shares, ""
+    if swarm := timings.get("swarm"):
+        ratio = swarm["plain"]["seconds"] / swarm["eyelib"]["first_seconds"]
+        yield "A run's first PSO search, with a cold cache", f"{ratio:.0f}× the plain way", ""
+    if ways := timings.get("federation"):
+        extra = ways["federated"]["seconds"] / ways["pooled"]["seconds"] - 1
+        yield "Federation's overhead, 5 sites", f"{extra:.1%}", _verdict("under 5%", extra < 0.05)
+    if growth := timings.get("growth"):
+        for what, key, most in [("time", "seconds", 12), ("peak memory", "peak_mb", 1.5)]:
+            ratio = growth["tenfold"][key] / growth["once"][key]
+            work = f"{growth['tenfold']['images']:,} images against a tenth of that: {what}"
+            yield work, f"{ratio:.2f}×", _verdict(f"at most {most}×", ratio <= most)
+    if startup := timings.get("startup"):
+        for line, key in [("import eyelib", "import"), ("eyelib --help", "help")]:
+            yield f"`{line}`", _duration(startup[key]), _verdict("under 0.5 s", startup[key] < 0.5)
+    if book := timings.get("book"):
+        seconds, gigabytes = book["seconds"], book["peak_mb"] / 1000
+        yield "The `quick` book, cold", _duration(seconds), _verdict("under 15 min", seconds < 900)
+        yield "Its peak memory", f"{gigabytes:.1f} GB", _verdict("under 4 GB", gigabytes < 4)
+
+
+def _tuning(tuning: Result) -> Iterator[Row]:
+    for side in ("eyelib", "plain"):
+        rounds, rate = (tuning[side]["chosen"][name] for name in ("rounds", "learning_rate"))
+        epochs = tuning[side]["epochs"][f"{rounds} epochs at {rate}"]
+        yield side, rate, rounds, ", ".join(f"{n:.0f}" if n else "never" for n in epochs)
+
+
+def _approximations(scores: Result) -> Iterator[Row]:
+    for name, score in {"octdl": "OCTDL macro-F1", "deepdrid": "DeepDRiD kappa"}.items():
+        runs = {
+            key: seeds for key, seeds in scores.get(name, {}).items() if isinstance(seeds, list)
+        }
+        for variant, seeds in runs.items():
+            change = "" if variant == "none" else f"{mean(seeds) - mean(runs['none']):+.3f}"
+            yield score, variant, ", ".join(f"{x:.3f}" for x in seeds), f"{mean(seeds):.3f}", change
+
+
+def _verdict(target: str, met: bool) -> str:
+    return f"{target}: {'met' if met else '**missed**'}"
+
+
+def _duration(seconds: float) -> str:
+    if math.isinf(seconds):
+        return "never"
+    if seconds < 120:
+        return f"{seconds:.{2 if seconds < 10 else 0}f} s"
+    return f"{seconds / 60:.1f} min" if seconds < 7200 else f"{seconds / 3600:.1f} h"
+
+
+def _table(header: Row, rows: Iterator[Row]) -> str:
+    lines = [header, ["---"] * len(header), *rows]
+    return "\n".join(f"| {' | '.join(map(str, line))} |" for line in lines)

@@ -1,0 +1,56 @@
+"""eyelib's training behind the plain version's two methods, so that one loop can drive either."""
+
+import pandas as pd
+
+from benchmarks.plain_deit import PlainTraining
+from eyelib.data.catalogue import load_dataset
+from eyelib.data.manifest import Manifest
+from eyelib.experiments.cohort import cohort_table
+from eyelib.experiments.learners import learners_for, student_recipe
+from eyelib.experiments.running import on_this_machine
+from eyelib.experiments.settings import Settings, settings_for
+from eyelib.experiments.tasks import build_student, student_task
+from eyelib.rounds import POOL
+from eyelib.training import Weights, trainable_weights
+
+SIDES = ("eyelib", "plain")
+SMALL_IMAGES = 128  # pixels: eyelib's one approximation in the race to a score
+
+
+class EyelibTraining:
+    """Pooled training without a teacher, a round at a time."""
+
+    def __init__(self, manifest: Manifest, cohort: pd.DataFrame, settings: Settings) -> None:
+        model = build_student(settings, len(manifest.classes))
+        task = student_task(model, manifest, settings, None)
+        self.learner = learners_for(task, student_recipe(settings, cohort), cohort, settings)[POOL]
+        self.weights, self.rounds = trainable_weights(model), 0
+        self.state: Weights = {}
+
+    def epoch(self) -> float:
+        """One pass of weighted draws. It returns the loss."""
+        self.rounds += 1
+        self.weights, self.state, losses = self.learner.train_round(
+            self.rounds, self.weights, self.state
+        )
+        return losses["loss"]
+
+    def macro_f1(self) -> float:
+        """On the validation images."""
+        return self.learner.validate(self.weights).scores()["macro_f1"]
+
+
+def pooled_octdl(device: str) -> tuple[Manifest, pd.DataFrame, Settings]:
+    """OCTDL, its split, and the `full` settings with neither sites nor a teacher."""
+    settings = on_this_machine(settings_for("full", device=device, federated=False, alpha=1))
+    manifest = load_dataset("octdl")
+    return manifest, cohort_table(manifest, settings), settings
+
+
+def training(
+    side: str, manifest: Manifest, cohort: pd.DataFrame, settings: Settings
+) -> EyelibTraining | PlainTraining:
+    """One side's training, ready for its first epoch."""
+    if side == "plain":
+        return PlainTraining(manifest.root, cohort, settings)
+    return EyelibTraining(manifest, cohort, settings)

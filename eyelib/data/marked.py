@@ -1,0 +1,35 @@
+"""A copy of the OCT phantom with a shortcut in it: a mark in the corner of one class's scans."""
+
+import io
+from pathlib import Path
+
+from PIL import Image, ImageDraw
+
+from eyelib.data.images import open_image
+from eyelib.data.manifest import Manifest
+from eyelib.storage import cache_folder, digest, write_bytes
+
+MARK = (0.02, 0.03, 0.11, 0.22)  # left, top, right and bottom, as shares of the scan
+
+
+def with_mark(scan: Image.Image) -> Image.Image:
+    """The scan with a bright tag in its top left corner, as one clinic's export might add."""
+    marked = scan.copy()
+    corners = [share * side for share, side in zip(MARK, scan.size * 2, strict=True)]
+    ImageDraw.Draw(marked).rounded_rectangle(corners, radius=4, fill="white")
+    return marked
+
+
+def marked_phantom(phantom: Manifest, label: str) -> Manifest:
+    """`phantom`, copied into the cache with the mark on every scan of the class `label`."""
+    key = digest(Path(__file__).read_bytes(), phantom.fingerprint, label)
+    root = cache_folder("phantoms") / key[:20]
+    for name, own, path in zip(phantom.ids, phantom.table["label"], phantom.paths, strict=True):
+        if (root / name).exists():
+            continue
+        encoded = io.BytesIO(path.read_bytes() if own != label else b"")
+        if own == label:
+            with_mark(open_image(path)).save(encoded, "PNG")  # without loss: only the mark differs
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        write_bytes(root / name, encoded.getvalue())
+    return Manifest(phantom.name, root, phantom.table, outline=phantom.outline)

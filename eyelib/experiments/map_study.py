@@ -1,0 +1,181 @@
+"""Score a trained model's heat maps, image by image, beside maps that never look."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import cast
+
+import numpy as np
+import pandas as pd
+from PIL import Image
+from torch import Tensor
+from tqdm.auto import tqdm
+
+from eyelib.data.boxes import covered
+from eyelib.data.images import load_images
+from eyelib.data.manifest import Manifest
+from eyelib.data.transforms import to_tensor
+from eyelib.experiments.cohort import rows_of
+from eyelib.experiments.running import Trained
+from eyelib.experiments.two_view import TrainedTwoView
+from eyelib.explain.attention import rollout
+from eyelib.explain.gradcam import grad_cam
+from eyelib.explain.heat import Maps, is_constant
+from eyelib.explain.scores import (
+    DELETED,
+    centred_blob,
+    deletion_curves,
+    likeness,
+    mass_on,
+    peak_on,
+    random_maps,
+    shuffled,
+)
+from eyelib.explain.watching import Model
+from eyelib.intervals import mean_interval
+from eyelib.runs import write_table
+
+BLOB, RANDOM, ROLLOUT = "centred blob", "random", "rollout"
+KEYS = ["id", "group", "map"]
+SCORES, INTERVALS = "map_scores.csv", "map_intervals.csv"
+MEASURES = ("peak", "mass", "constant", "deletion", "head_shuffled", "all_shuffled")
+BATCH = 8
+Measured = dict[str, dict[str, np.ndarray]]  # by map, then by measure: a number for each image
+
+
+def inputs(trained: Trained, manifest: Manifest, rows: np.ndarray) -> Tensor:
+    """Those rows as the model takes them."""
+    if isinstance(trained, TrainedTwoView):
+        return to_tensor(trained.views.images[rows])
+    return to_tensor(load_images(manifest, cast(Model, trained.model).image_size)[rows])
+
+
+def lesion_masks(trained: Trained, manifest: Manifest, rows: np.ndarray) -> np.ndarray:
+    """Where those rows' known lesions are, in the shape of their maps."""
+    size = cast(Model, trained.model).image_size
+    if isinstance(trained, TrainedTwoView):
+        views = [view for row in rows for view in trained.views.lesions[row]]
+        masks = [covered(view.boxes if view else np.empty((0, 4)), size) for view in views]
+        return np.reshape(masks, (len(rows), 2, size, size))
+    if manifest.outline is None:
+        return np.zeros((len(rows), size, size), dtype=bool)
+    outlines = (Image.fromarray(manifest.outline(name)) for name in manifest.ids[rows])
+    return np.array([np.asarray(outline.resize((size, size))) for outline in outlines])
+
+
+def with_lesions(trained: Trained, manifest: Manifest, rows: np.ndarray) -> np.ndarray:
+    """Those of `rows` in which a lesion is marked."""
+    return rows[[lesion_masks(trained, manifest, np.array([row])).any() for row in rows]]
+
+
+def lesion_scores(trained: Trained, manifest: Manifest, rows: np.ndarray) -> pd.DataFrame:
+    """`peak`, `mass` and `constant`, for each map of each row that has a lesion."""
+
+    def measure(model: Model, images: Tensor, batch: np.ndarray) -> Measured:
+        lesions = lesion_masks(trained, manifest, batch)
+        return {
+            name: {
+                "peak": peak_on(heat, lesions),
+                "mass": mass_on(heat, lesions),
+                "constant": is_constant(heat).astype(float),
+            }
+            for name, heat in _with_rivals(model_maps(model, images), batch).items()
+        }
+
+    return _by_batch(trained, manifest, with_lesions(trained, manifest, rows), measure)
+
+
+def deletion_scores(trained: Trained, manifest: Manifest, rows: np.ndarray) -> pd.DataFrame:
+    """The answer's probability after each share is deleted, and `deletion`, that curve's mean."""
+
+    def measure(model: Model, images: Tensor, batch: np.ndarray) -> Measured:
+        curves = deletion_curves(model, images, _with_rivals(model_maps(model, images), batch))
+        return {
+            name: {
+                "deletion": np.trapezoid(curve, DELETED) / DELETED[-1],
+                **{f"after_{share:.0%}": curve[:, step] for step, share in enumerate(DELETED)},
+            }
+            for name, curve in curves.items()
+        }
+
+    return _by_batch(trained, manifest, rows, measure)
+
+
+def randomisation_scores(trained: Trained, manifest: Manifest, rows: np.ndarray) -> pd.DataFrame:
+    """How like each map is to that of the same class once the head, or all, is shuffled."""
+
+    def measure(model: Model, images: Tensor, batch: np.ndarray) -> Measured:
+        answers = trained.task.logits(batch).argmax(dim=1).cpu().numpy()
+        # Each batch has a shuffle of its own, so that no one lucky shuffle decides the result.
+        others = {
+            f"{what}_shuffled": model_maps(
+                shuffled(model, what == "head", batch[0]), images, answers
+            )
+            for what in ("head", "all")
+        }
+        return {
+            name: {stage: likeness(heat, maps[name]) for stage, maps in others.items()}
+            for name, heat in model_maps(model, images, answers).items()
+        }
+
+    return _by_batch(trained, manifest, rows, measure)
+
+
+def model_maps(model: Model, images: Tensor, classes: np.ndarray | None = None) -> Maps:
+    """Every Grad-CAM++ map, and the whole transformer's rollout. Constant maps are zeros."""
+    cams = grad_cam(model, images, classes, allow_constant=True)
+    *_, raw = grad_cam(model, images, classes, raw_tokens=True, allow_constant=True).values()
+    *_, rolled = rollout(model, images, allow_constant=True).values()
+    named = {f"Grad-CAM++, {name}": heat for name, heat in (cams | {"raw tokens": raw}).items()}
+    return named | {ROLLOUT: rolled}
+
+
+def summarise(scores: pd.DataFrame, measure: str) -> pd.DataFrame:
+    """For each map: `images`, the mean and its interval, and the same for its gap to the blob."""
+    scores = scores.dropna(subset=measure)
+    blob = scores[scores["map"] == BLOB].set_index("id")[measure]
+    table = {}
+    for name, own in scores.groupby("map", sort=False):
+        gap = mean_interval(own[measure] - own["id"].map(blob), own["group"])  # paired, by image
+        table[name] = {"images": len(own), **mean_interval(own[measure], own["group"])}
+        table[name] |= {f"gap_{part}": number for part, number in gap.items()}
+    return pd.DataFrame.from_dict(table, "index").rename_axis("map")
+
+
+def all_intervals(scores: pd.DataFrame) -> pd.DataFrame:
+    """`summarise`, for every measure that `scores` has."""
+    tables = {measure: summarise(scores, measure) for measure in MEASURES if measure in scores}
+    return pd.concat(tables, names=["measure"]).reset_index()
+
+
+def record_map_scores(trained: Trained, manifest: Manifest, destination: str | Path) -> None:
+    """Put the tests to the maps of the test fold, and write the scores and their intervals."""
+    rows, folder = rows_of(trained.cohort, "test"), Path(destination).expanduser()
+    folder.mkdir(parents=True, exist_ok=True)
+    tests = [lesion_scores, randomisation_scores]
+    if manifest.boxes is None:  # boxes give the cheaper and more direct test
+        tests.insert(0, deletion_scores)
+    tables = [test(trained, manifest, rows).set_index(KEYS) for test in tests]
+    scores = pd.concat([table for table in tables if len(table)], axis=1).reset_index().round(4)
+    write_table(folder / SCORES, scores)
+    write_table(folder / INTERVALS, all_intervals(scores).round(4))
+
+
+def _with_rivals(maps: Maps, batch: np.ndarray) -> Maps:
+    shape = maps[ROLLOUT].shape
+    noise = [random_maps((1, *shape[1:]), np.random.default_rng(row)) for row in batch]
+    return maps | {BLOB: centred_blob(shape), RANDOM: np.concatenate(noise)}
+
+
+def _by_batch(
+    trained: Trained,
+    manifest: Manifest,
+    rows: np.ndarray,
+    measure: Callable[[Model, Tensor, np.ndarray], Measured],
+) -> pd.DataFrame:
+    tables = []
+    for start in tqdm(range(0, len(rows), BATCH), "Scoring maps", leave=False, delay=2):
+        batch = rows[start : start + BATCH]
+        measured = measure(cast(Model, trained.model), inputs(trained, manifest, batch), batch)
+        about = trained.cohort.loc[batch, ["id", "group"]]
+        tables += [about.assign(map=name, **numbers) for name, numbers in measured.items()]
+    return pd.concat(tables) if tables else pd.DataFrame(columns=KEYS)

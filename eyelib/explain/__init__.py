@@ -1,0 +1,1 @@
+"""Heat maps of where a model looks, and measures of whether to believe them."""
