@@ -19,12 +19,17 @@ parts:
       - file: chapters/08_two_view_model
       - file: chapters/09_lesion_localisation
       - file: chapters/10_particle_swarm
+  - caption: Checking the models
+    chapters:
+      - file: chapters/12_grad_cam
   - caption: Manual
     chapters:
       - file: manual/install
       - file: manual/data
       - file: manual/parameters
       - file: manual/runs
+      - file: manual/maps
+      - file: manual/speed
       - file: manual/choices
       - file: manual/development
       - file: references

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from itertools import zip_longest
 from textwrap import fill
 
 import matplotlib.pyplot as plt
@@ -9,10 +10,14 @@ import numpy as np
 import pandas as pd
 import seaborn as sns
 from matplotlib.axes import Axes
+from matplotlib.cm import ScalarMappable
+from matplotlib.colors import Normalize
 from matplotlib.patches import Rectangle
 from matplotlib.ticker import MaxNLocator
 from numpy.typing import ArrayLike
 from PIL import Image
+
+from eyelib.errors import EyelibError
 
 WIDTH = 8.0  # inches: the width of the book's text
 Picture = ArrayLike | Image.Image
@@ -47,6 +52,49 @@ def overlays(
         grid, extent = values.reshape(math.isqrt(values.size), -1), ax.images[0].get_extent()
         shades = ax.imshow(grid, extent=extent, cmap="viridis", alpha=0.55)
         ax.figure.colorbar(shades, shrink=0.7).ax.tick_params(labelsize=7)
+
+
+def heat_maps(
+    pictures: Sequence[Picture],
+    maps: Sequence[np.ndarray | None],
+    titles: Sequence[str],
+    caption: str,
+    outlines: Sequence[np.ndarray] = (),
+    columns: int | None = None,
+) -> list[Axes]:
+    """Pictures in their own proportions, each under its map from 0 to 1, or bare for None.
+
+    An eye's two views stand side by side. `outlines` are masks of true lesions.
+    """
+    for heat, title in zip(maps, titles, strict=True):
+        if heat is not None and not np.ptp(heat) > 0:
+            raise EyelibError(f"The map for '{title}' is constant or undefined: it shows nothing.")
+    wide = any(a.shape[1] > 1.3 * a.shape[0] for a in map(_for_display, pictures))
+    axes = _picture_panels(pictures, titles, caption, columns or (2 if wide else 4), True, 1.15)
+    colours = ScalarMappable(Normalize(0, 1), "inferno")
+    for ax, heat, outline in zip_longest(axes[: len(maps)], maps, outlines):
+        extent = ax.images[0].get_extent()
+        if heat is not None:
+            tint = colours.to_rgba(flat := _side_by_side(heat))
+            tint[..., 3] = 0.15 + 0.5 * flat  # cold parts stay clear, so the tissue can be read
+            ax.imshow(tint, extent=extent)
+        if outline is not None and outline.any():
+            mask = _side_by_side(outline)
+            ax.contour(mask, [0.5], colors="cyan", linewidths=0.9, extent=extent, origin="lower")
+    length = min(1, 2.5 / axes[0].figure.bbox.height * axes[0].figure.dpi)
+    axes[0].figure.colorbar(colours, ax=axes, shrink=length, pad=0.02, label="relative heat")
+    return axes
+
+
+def intervals(tables: dict[str, pd.DataFrame], caption: str) -> None:
+    """A panel for each quantity: each row's `mean` as a dot, on a line from `low` to `high`."""
+    rows = len(next(iter(tables.values())))
+    axes = panels(caption, len(tables), height=1.1 + 0.3 * rows)
+    for ax, (quantity, table) in zip(axes, tables.items(), strict=True):
+        ax.hlines(range(rows), table["low"], table["high"], linewidth=2)
+        ax.plot(table["mean"], range(rows), "o")
+        ax.set_yticks(range(rows), table.index if ax is axes[0] else [""] * rows)
+        ax.set(xlabel=f"{quantity}\n(mean and 95% interval)", ylim=(rows - 0.5, -0.5))
 
 
 def box_gallery(
@@ -86,11 +134,13 @@ def _picture_panels(
     caption: str,
     columns: int,
     grey: bool = False,
+    narrower: float = 1,  # to leave room for a colour bar
 ) -> list[Axes]:
     arrays = [_for_display(picture) for picture in pictures]
     rows = math.ceil(len(arrays) / columns)
     tallest = max(array.shape[0] / array.shape[1] for array in arrays)
-    axes = panels(caption, columns, rows, rows * (WIDTH / columns * min(tallest, 1) + 0.3) + 0.25)
+    height = WIDTH / narrower / columns * min(tallest, 1)
+    axes = panels(caption, columns, rows, rows * (height + 0.3) + 0.25)
     for ax in axes:
         ax.set_axis_off()
     for ax, array, title in zip(axes, arrays, titles, strict=False):
@@ -184,4 +234,10 @@ def _draw_lines(ax: Axes, table: pd.DataFrame, quantity: str) -> None:
 
 def _for_display(picture: Picture) -> np.ndarray:
     array = np.asarray(picture)
-    return array if isinstance(picture, Image.Image) else array.transpose(1, 2, 0)
+    if isinstance(picture, Image.Image):
+        return array
+    return (np.concatenate(array, axis=-1) if array.ndim == 4 else array).transpose(1, 2, 0)
+
+
+def _side_by_side(views: np.ndarray) -> np.ndarray:
+    return np.concatenate(views, axis=-1) if views.ndim == 3 else views

@@ -13,7 +13,7 @@ from torch.nn.functional import cross_entropy
 from eyelib.data.catalogue import load_dataset
 from eyelib.experiments.settings import settings_for
 from eyelib.experiments.two_view_settings import two_view_settings
-from eyelib.training import Task
+from eyelib.training import Task, trainable_weights
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -48,6 +48,15 @@ def eyes(own_folders):
 @pytest.fixture(scope="session")
 def smoke_two_view():
     return two_view_settings("smoke", device="cpu", precision="float32", clients=2)
+
+
+@pytest.fixture(scope="session")
+def same_bits():
+    def compare(first, second):
+        ours, theirs = trainable_weights(first.model), trainable_weights(second.model)
+        return all(torch.equal(ours[name], theirs[name]) for name in ours | theirs)
+
+    return compare
 
 
 @pytest.fixture

@@ -19,7 +19,8 @@ from eyelib.data.manifest import Manifest
 from eyelib.devices import describe_hardware
 from eyelib.errors import EyelibError, suggest
 from eyelib.experiments.cohort import cohort_table
-from eyelib.experiments.common_settings import CommonSettings
+from eyelib.experiments.common_settings import CommonSettings, Kind
+from eyelib.experiments.reopen import check_data, settings_of
 from eyelib.experiments.running import on_this_machine
 from eyelib.experiments.settings import Settings, settings_for
 from eyelib.experiments.two_view_settings import TwoViewSettings, two_view_settings
@@ -27,7 +28,7 @@ from eyelib.metrics import commonest_class_scores
 from eyelib.runs import Run, load_run
 
 INJECTED_CELL = "# Parameters\n"  # how papermill begins the cell that it adds
-PATHS = ("out", "fundus_dataset")  # parameters that aren't settings
+PATHS = ("out", "fundus_dataset", "run", "fundus_run")  # parameters that aren't settings
 MAIN_SCORES = ("accuracy", "macro_f1", "auc")
 TITLES = {
     "phantom": "OCT phantom (drawn)",
@@ -45,9 +46,15 @@ def start(dataset: object, size: str, **parameters: object) -> tuple[Manifest, S
     """Check the parameters of a chapter on one image at a time, load its data, print its banner.
 
     A chapter passes all its parameters here, so any other name that papermill set is a mistake.
+    With `run`, the settings are those of that folder, and so is the data unless it is named.
     """
     settings = on_this_machine(settings_for(size, **_settings_among(parameters)))
-    manifest = load_dataset(_as_path("dataset", dataset), size == "smoke").photographs
+    if run := parameters.get("run"):
+        if parameters.get("out"):
+            raise EyelibError("`run` opens a model and `out` keeps a new one. Give only one.")
+        manifest, settings = _as_in_run(str(run), dataset, settings)
+    else:
+        manifest = load_dataset(_as_path("dataset", dataset), size == "smoke").photographs
     _open_chapter(manifest, settings, [settings.student], settings.pretrained, settings.image_size)
     return manifest, settings
 
@@ -67,12 +74,48 @@ def start_two_view(
     return manifest, settings
 
 
+def add_two_views(
+    dataset: object, size: str, run: str | None, **parameters: object
+) -> tuple[Manifest, TwoViewSettings]:
+    """After `start`, the data, the settings and the banner of a second, two-view model."""
+    settings = on_this_machine(two_view_settings(size, True, **parameters))
+    if run:
+        manifest, settings = _as_in_run(run, dataset, settings)
+    else:
+        manifest = load_dataset(_as_path("fundus_dataset", dataset), size == "smoke", "idrid")
+    if len(manifest.views) < 2:
+        raise EyelibError("`fundus_dataset` needs two views: use idrid, deepdrid or phantom.")
+    print()
+    networks = [settings.cnn, settings.vit]
+    _open_chapter(manifest, settings, networks, settings.pretrained, settings.image_size)
+    return manifest, settings
+
+
+def _as_in_run(folder: str, dataset: object, like: Kind) -> tuple[Manifest, Kind]:
+    run = load_run(folder)
+    settings, name = settings_of(run, like.device), run.record["data"]["name"]
+    if not isinstance(settings, type(like)):
+        right = "fundus_run" if isinstance(settings, TwoViewSettings) else "run"
+        raise EyelibError(f"{folder} holds the other paper's model. Give it as `{right}`.")
+    if dataset == "auto":
+        if name == "folder":  # a run keeps no path
+            raise EyelibError(f"{folder} trained on a folder of yours. Name that as `dataset`.")
+        dataset = name.removeprefix("fundus_")
+    real = "idrid" if isinstance(settings, TwoViewSettings) else "octdl"
+    manifest = load_dataset(_as_path("dataset", dataset), settings.size == "smoke", real)
+    manifest = manifest if real == "idrid" else manifest.photographs
+    check_data(run, manifest, settings)
+    return manifest, settings
+
+
 def _settings_among(parameters: dict[str, object]) -> dict[str, object]:
     _refuse_unknown_parameters(["dataset", "size", *parameters])
     for name in PATHS:
         if parameters.get(name) is not None:
             _as_path(name, parameters[name])
-    return {name: value for name, value in parameters.items() if name not in PATHS}
+    if type(images := parameters.get("images", 1)) is not int or images < 1:
+        raise EyelibError(f"`images` can't be {images!r}. Give a whole number, 1 or more.")
+    return {name: value for name, value in parameters.items() if name not in (*PATHS, "images")}
 
 
 def show_source(code: Callable[..., object]) -> Code:

@@ -42,8 +42,8 @@ BATCH = 8
 Measured = dict[str, dict[str, np.ndarray]]  # by map, then by measure: a number for each image
 
 
-def inputs(trained: Trained, manifest: Manifest, rows: np.ndarray) -> Tensor:
-    """Those rows as the model takes them."""
+def inputs(trained: Trained, manifest: Manifest, rows: np.ndarray | int) -> Tensor:
+    """Those rows, or that one row, as the model takes them."""
     if isinstance(trained, TrainedTwoView):
         return to_tensor(trained.views.images[rows])
     return to_tensor(load_images(manifest, cast(Model, trained.model).image_size)[rows])

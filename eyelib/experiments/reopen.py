@@ -5,6 +5,7 @@ from pathlib import Path
 from eyelib.data.manifest import Manifest
 from eyelib.errors import EyelibError
 from eyelib.experiments.cohort import cohort_table
+from eyelib.experiments.common_settings import CommonSettings
 from eyelib.experiments.federated_deit import untrained_student
 from eyelib.experiments.running import Trained, describe_data, on_this_machine, restored
 from eyelib.experiments.settings import Settings, settings_for
@@ -36,7 +37,7 @@ def settings_of(run: Run, device: str) -> Settings | TwoViewSettings:
     return on_this_machine(blank.but(**stored | {"device": device, "precision": "auto"}))
 
 
-def check_data(run: Run, manifest: Manifest, settings: Settings | TwoViewSettings) -> None:
+def check_data(run: Run, manifest: Manifest, settings: CommonSettings) -> None:
     """Refuse other data or another split: "validation" might then mean training images."""
     then = run.record["data"]
     if manifest.fingerprint != then["fingerprint"]:

@@ -7,6 +7,8 @@ import nbformat
 import papermill
 import pytest
 
+from eyelib.experiments.federated_deit import train
+from eyelib.experiments.two_view import train_two_view
 from eyelib.runs import load_run
 
 CHAPTERS = sorted((Path(__file__).parents[2] / "notebooks").glob("*.ipynb"))
@@ -32,6 +34,20 @@ def test_a_chapter_and_its_solutions_run(path, tmp_path, monkeypatch):
     assert all(cell.outputs for cell in executed.cells[-len(solutions) :])
     settings = load_run(tmp_path / "run").record["settings"]
     assert (settings["size"], settings["fold"], settings["seed"]) == ("smoke", 1, 2)
+
+
+def test_chapter_12_explains_run_folders(
+    phantom, eyes, smoke, smoke_two_view, tmp_path, monkeypatch
+):
+    monkeypatch.delenv("MPLBACKEND")
+    train(phantom, smoke.but(fold=3, patch_sizes=[16]), tmp_path / "one")
+    train_two_view(eyes, smoke_two_view.but(fold=4, variant="m1"), tmp_path / "two")
+    (chapter,) = (path for path in CHAPTERS if path.stem == "12_grad_cam")
+    parameters = {"size": "smoke", "run": "one", "fundus_run": "two", "images": 4}
+    executed = papermill.execute_notebook(chapter, None, parameters, cwd=tmp_path)
+    printed = "".join(o.get("text", "") for cell in executed.cells for o in cell.get("outputs", []))
+    assert re.findall(r"test fold (\d)", printed) == ["3", "4"]
+    assert "no cross-attention" in printed
 
 
 @pytest.mark.parametrize(

@@ -5,10 +5,13 @@ import pytest
 import torch
 
 from eyelib.data.manifest import Manifest
+from eyelib.data.transforms import to_tensor
 from eyelib.experiments import tasks
 from eyelib.experiments.cohort import cohort_table, rows_of
 from eyelib.experiments.federated_deit import fit_teacher, train
-from eyelib.training import probabilities, trainable_weights
+from eyelib.experiments.settings import settings_for
+from eyelib.experiments.two_view_settings import two_view_settings
+from eyelib.training import probabilities
 
 ACCELERATORS = [
     pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA")),
@@ -16,17 +19,12 @@ ACCELERATORS = [
 ]
 
 
-def same_bits(first, second):
-    ours, theirs = trainable_weights(first.model), trainable_weights(second.model)
-    return all(torch.equal(ours[name], theirs[name]) for name in ours | theirs)
-
-
 @pytest.fixture(scope="module")
 def trained(phantom, smoke):
     return train(phantom, smoke)
 
 
-def test_one_federated_site_equals_pooled_training(phantom, smoke):
+def test_one_federated_site_equals_pooled_training(same_bits, phantom, smoke):
     alone, pooled = train(phantom, smoke.but(clients=1)), train(phantom, smoke.but(federated=False))
     assert same_bits(alone, pooled)
     assert alone.history["bytes_up"].all()
@@ -34,7 +32,7 @@ def test_one_federated_site_equals_pooled_training(phantom, smoke):
 
 
 def test_a_seed_gives_the_same_bits_from_a_cold_cache_with_no_network(
-    phantom, smoke, trained, tmp_path, monkeypatch
+    same_bits, phantom, smoke, trained, tmp_path, monkeypatch
 ):
     monkeypatch.setenv("EYELIB_CACHE", str(tmp_path))
     attempts = []
@@ -47,7 +45,7 @@ def test_a_seed_gives_the_same_bits_from_a_cold_cache_with_no_network(
     assert attempts == []
 
 
-def test_another_seed_changes_the_weights_and_not_the_split(phantom, smoke, trained):
+def test_another_seed_changes_the_weights_and_not_the_split(same_bits, phantom, smoke, trained):
     other = train(phantom, smoke.but(seed=1))
     assert not same_bits(other, trained)
     assert other.cohort.equals(trained.cohort)
@@ -58,7 +56,7 @@ def test_the_order_of_rows_does_not_move_the_split(phantom, smoke, trained):
     assert cohort_table(shuffled, smoke).equals(trained.cohort)
 
 
-def test_test_images_have_no_effect_on_training(phantom, smoke, trained, monkeypatch):
+def test_test_images_have_no_effect_on_training(same_bits, phantom, smoke, trained, monkeypatch):
     load = tasks.load_images
 
     def with_test_images_inverted(manifest, size):
@@ -88,8 +86,49 @@ def test_the_model_is_that_of_the_best_round(trained):
     [{"alpha": 1}, {"temperature": 5}, {"weighted_sampling": False}, {"rotation": 0}],
     ids=str,
 )
-def test_each_part_of_the_method_reaches_the_weights(phantom, smoke, trained, change):
+def test_each_part_of_the_method_reaches_the_weights(same_bits, phantom, smoke, trained, change):
     assert not same_bits(train(phantom, smoke.but(**change)), trained)
+
+
+def test_the_cached_teacher_is_the_live_one_but_for_augmentation(phantom, smoke, monkeypatch):
+    def gap(settings):
+        live, cached = (train(phantom, settings.but(cache_teacher=on)) for on in (False, True))
+        return abs(live.history["training_loss"] - cached.history["training_loss"]).max()
+
+    settings = smoke.but(teacher_image_size=64, precision="float32", alpha=0, rounds=1)
+    assert gap(settings) > 1e-4
+    monkeypatch.setattr(tasks, "augment", lambda images, degrees: images)
+    assert gap(settings) < 1e-6
+
+
+def test_paper_size_leaves_every_approximation_off():
+    one, two = settings_for("paper"), two_view_settings("paper")
+    assert (one.precision, one.cache_teacher, one.image_size) == ("float32", False, 224)
+    assert (two.precision, two.caches_lower_layers) == ("float32", False)
+
+
+def test_the_teacher_describes_the_test_fold_only_when_asked(phantom, smoke, monkeypatch, tmp_path):
+    monkeypatch.setenv("EYELIB_CACHE", str(tmp_path))
+    settings = smoke.but(precision="float32")
+    teacher = fit_teacher(phantom, settings)
+    test, described = rows_of(teacher.cohort, "test"), tmp_path.glob("features/*.npy")
+    assert sum(len(np.load(piece)) for piece in described) == len(phantom) - len(test)
+    images = to_tensor(tasks.load_images(phantom, smoke.teacher_image_size)[test[::-1]])
+    expected = teacher.model(tasks.build_teacher(settings)(images))
+    torch.testing.assert_close(teacher.task.logits(test[::-1]), expected, atol=1e-4, rtol=0)
+
+
+def test_reuse_repeats_no_round_and_never_serves_other_settings(
+    same_bits, phantom, smoke, trained, monkeypatch, capsys
+):
+    assert same_bits(train(phantom, smoke, reuse=True), trained)
+    assert not same_bits(train(phantom, smoke.but(seed=1), reuse=True), trained)
+    assert "reusing" not in capsys.readouterr().out
+    monkeypatch.setattr(tasks, "augment", None)  # any training step would now fail
+    again = train(phantom, smoke, reuse=True)
+    assert same_bits(again, trained)
+    assert again.history.equals(trained.history)
+    assert "reusing 2 round(s)" in capsys.readouterr().out
 
 
 def test_the_teachers_head_is_federated_too(phantom, smoke):
@@ -97,7 +136,9 @@ def test_the_teachers_head_is_federated_too(phantom, smoke):
 
 
 @pytest.mark.parametrize("device", ACCELERATORS)
-def test_an_accelerator_repeats_itself_and_agrees_with_the_cpu(phantom, smoke, trained, device):
+def test_an_accelerator_repeats_itself_and_agrees_with_the_cpu(
+    same_bits, phantom, smoke, trained, device
+):
     there, rows = train(phantom, smoke.but(device=device)), rows_of(trained.cohort, "validation")
     assert next(there.model.parameters()).device.type == device
     assert same_bits(train(phantom, smoke.but(device=device)), there)

@@ -16,12 +16,7 @@ from eyelib.experiments.two_view_settings import two_view_settings
 from eyelib.experiments.two_view_task import build_model
 from eyelib.models.pretrained import weights_file
 from eyelib.runs import RunWriter, load_run
-from eyelib.training import probabilities, trainable_weights
-
-
-def same_bits(first, second):
-    ours, theirs = trainable_weights(first.model), trainable_weights(second.model)
-    return all(torch.equal(ours[name], theirs[name]) for name in ours | theirs)
+from eyelib.training import probabilities
 
 
 def alter_views(monkeypatch, change):
@@ -109,7 +104,7 @@ def test_the_swarm_has_whole_training_groups_of_its_own(trained):
     assert set(groups[held_out]).isdisjoint(groups[np.setdiff1d(training, held_out)])
 
 
-def test_only_training_eyes_steer_adam_and_the_swarm(eyes, m4, trained, monkeypatch):
+def test_only_training_eyes_steer_adam_and_the_swarm(same_bits, eyes, m4, trained, monkeypatch):
     def invert(images):
         images[trained.cohort["part"] != "train"] ^= 255
 
@@ -120,7 +115,7 @@ def test_only_training_eyes_steer_adam_and_the_swarm(eyes, m4, trained, monkeypa
 
 
 def test_a_stopped_run_resumes_on_a_cold_cache_to_the_same_bits(
-    eyes, m4, trained, tmp_path, monkeypatch
+    same_bits, eyes, m4, trained, tmp_path, monkeypatch
 ):
     save = RunWriter.checkpoint
 
@@ -160,7 +155,7 @@ def test_a_federation_trains_lora_and_leaves_no_statistics_behind(eyes, m4, trai
     assert shared.history["bytes_up"].all()
 
 
-def test_one_federated_site_equals_pooled_training(eyes, m4):
+def test_one_federated_site_equals_pooled_training(same_bits, eyes, m4):
     alike = m4.but(clients=1, trains="heads", rank=4)
     assert same_bits(train_two_view(eyes, alike.but(federated=True)), train_two_view(eyes, alike))
 
@@ -171,7 +166,9 @@ def test_scans_with_one_view_are_refused(phantom, m4):
 
 
 @pytest.mark.parametrize("device", ["cuda", "mps"])
-def test_an_accelerator_repeats_itself_and_agrees_with_the_cpu(eyes, smoke_two_view, device):
+def test_an_accelerator_repeats_itself_and_agrees_with_the_cpu(
+    same_bits, eyes, smoke_two_view, device
+):
     if not getattr(torch, device).is_available():
         pytest.skip(f"no {device}")
     here, there, again = (

@@ -1,0 +1,22 @@
+import json
+
+from benchmarks import report
+
+
+def test_the_manual_shows_the_recorded_benchmarks(repository):
+    page = (repository / "book/manual/speed.md").read_text(encoding="utf-8")
+    record = json.loads((repository / "results/benchmarks.json").read_bytes())
+    assert all(table in page for table in report.tables(record).values())
+
+
+def test_a_miss_is_called_a_miss_and_only_the_table_is_replaced():
+    def race(ours, plain):
+        sides = {"eyelib": ours, "plain": plain}
+        timed = {side: {"seconds": seconds, "peak_mb": 1000} for side, seconds in sides.items()}
+        return timed | {"hardware": "a CPU", "precision": "float32"}
+
+    record = {"cpu": {"teacher": race(10, 79), "target": race(20, 60)}}
+    page = report.fill("before\n<!-- cpu -->old<!-- end -->\nafter", record)
+    assert "| 10 s | 79 s | 7.90× | 8×: **missed** |" in page
+    assert "| 20 s | 60 s | 3.00× | 3×: met |" in page
+    assert (page[:6], page[-5:], "old" in page) == ("before", "after", False)
