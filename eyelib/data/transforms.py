@@ -12,7 +12,7 @@ BRIGHTNESS = 0.15
 
 def to_tensor(images: np.ndarray, device: str = "cpu") -> Tensor:
     """uint8 images (batch, 3, H, W) as floats between 0 and 1."""
-    return torch.from_numpy(np.array(images)).to(device).float() / 255
+    return torch.from_numpy(np.array(images)).to(device).float().div_(255)
 
 
 def augment(images: Tensor, degrees: float) -> Tensor:

@@ -1,11 +1,14 @@
 """M4: after each round of Adam, a swarm sets the two mixing weights on eyes that Adam never saw."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import cast
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.functional import scaled_dot_product_attention
 
 from eyelib.data.transforms import to_tensor
 from eyelib.data.views import Views
@@ -14,7 +17,7 @@ from eyelib.errors import EyelibError
 from eyelib.experiments.lower_cache import encoding
 from eyelib.experiments.two_view_settings import TwoViewSettings
 from eyelib.experiments.two_view_task import composite_loss
-from eyelib.models.mvcavit import MVCAViT
+from eyelib.models.mvcavit import CrossAttention, MVCAViT
 from eyelib.models.view_encoder import Features
 from eyelib.swarm import swarm_search
 from eyelib.training import Learner, Task, Weights
@@ -37,15 +40,45 @@ class Fitness:
         with torch.no_grad():
             seen = [encode(to_tensor(views.images[batch]).to(settings.device)) for batch in batches]
         self.features = Features(*(torch.cat(part) for part in zip(*seen, strict=True)))
+        self.tokens = tokens_by_weight(self.model, self.features)
 
     def terms(self, mix: Tensor) -> Tensor:
         """Eq. 16's three terms, when the macula's weight and the CNN's are `mix`."""
-        outputs = self.model.decode(self.features, mix.to(self.settings.device, torch.float32))
+        mix = mix.to(self.settings.device, torch.float32)
+        outputs = self.model.decode(self.features, mix, self.tokens(mix[1]))
         return composite_loss(self.model, outputs, self.labels, self.lesions, self.settings)
 
     @torch.no_grad()
     def __call__(self, mix: np.ndarray) -> float:
         return float(self.terms(torch.tensor(mix, dtype=torch.float32)).sum())
+
+
+@torch.no_grad()
+def tokens_by_weight(model: MVCAViT, features: Features) -> Callable[[Tensor], list[Tensor]]:
+    """`model.tokens` of fixed `features`, as a function of the CNN's weight.
+
+    Queries, keys and values are linear in that weight, so each is projected only at 0 and at 1.
+    """
+    if not model.cross:
+        return partial(model.tokens, features)
+
+    def projected(views: Tensor, view: int) -> Tensor:
+        layer, own, other = (
+            cast(CrossAttention, model.cross[view]),
+            views[:, view],
+            views[:, 1 - view],
+        )
+        return torch.stack([own, layer.query(own), layer.key(other), layer.value(other)])[
+            :, :, None
+        ]
+
+    ends = [(projected(features.vit, view), projected(features.cnn, view)) for view in (0, 1)]
+
+    def tokens(cnn_weight: Tensor) -> list[Tensor]:
+        mixed = (torch.lerp(vit, cnn, cnn_weight) for vit, cnn in ends)
+        return [(own + scaled_dot_product_attention(q, k, v))[:, 0] for own, q, k, v in mixed]
+
+    return tokens
 
 
 def held_out_rows(rows: np.ndarray, groups: np.ndarray, seed: int) -> np.ndarray:

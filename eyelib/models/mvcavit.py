@@ -80,10 +80,12 @@ class MVCAViT(nn.Module):
             return [self.cross[0](own[0], own[1]), self.cross[1](own[1], own[0])]  # Eq. 10-11
         return own
 
-    def decode(self, features: Features, mix: Tensor) -> Outputs:
-        """All that depends on the two mixing weights."""
+    def decode(
+        self, features: Features, mix: Tensor, tokens: list[Tensor] | None = None
+    ) -> Outputs:
+        """All that depends on the two mixing weights. A search may bring its own `tokens`."""
         macula_weight, cnn_weight = mix
-        tokens = self.tokens(features, cnn_weight)
+        tokens = tokens or self.tokens(features, cnn_weight)
         # The mean says how much disease there is. The maximum keeps one small lesion from fading.
         pooled = [torch.cat([view.mean(dim=1), view.amax(dim=1)], dim=1) for view in tokens]
         if self.views == 1:

@@ -6,6 +6,8 @@ from timm.models.vision_transformer import Block, ResPostBlock
 from torch.nn.functional import linear
 
 from eyelib.devices import mixed_precision, seeded
+from eyelib.experiments.mixing import tokens_by_weight
+from eyelib.experiments.two_view_task import build_model
 from eyelib.models.lora import add_lora
 from eyelib.models.shortcuts import FoldedLinear, block_at
 
@@ -50,6 +52,16 @@ def test_folded_lora_is_pefts_own(targets, bias):
     tokens, qkv = torch.randn(3, 9, 16, dtype=torch.double, requires_grad=True), block.attn.qkv
     by_peft = torch.cat([qkv.query(tokens), qkv.key(tokens), qkv.value(tokens)], dim=-1)
     assert_same(qkv(tokens), by_peft, [tokens, *factors])
+
+
+@pytest.mark.parametrize("crossed", [True, False])
+def test_a_searchs_tokens_are_the_models(smoke_two_view, crossed):
+    model = build_model(smoke_two_view.but(cross_attention=crossed), boxes=False).double()
+    with torch.no_grad():
+        features = model.encode(torch.rand(3, 2, 3, 64, 64, dtype=torch.double))
+    weight = torch.tensor(0.3, dtype=torch.double, requires_grad=True)
+    short, long = tokens_by_weight(model, features)(weight), model.tokens(features, weight)
+    assert_same(torch.stack(short), torch.stack(long), [weight])
 
 
 @pytest.mark.parametrize(("precision", "error"), [("float32", 1e-4), ("bfloat16", 0.5)])
