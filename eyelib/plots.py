@@ -80,7 +80,9 @@ def heat_maps(
             ax.imshow(tint, extent=extent)
         if outline is not None and outline.any():
             mask = _side_by_side(outline)
-            x = np.linspace(*extent[:2], 2 * mask.shape[1] + 1)[1::2]  # the centres of its pixels
+            x = np.linspace(extent[0], extent[1], 2 * mask.shape[1] + 1)[
+                1::2
+            ]  # the centres of its pixels
             y = np.linspace(extent[3], extent[2], 2 * len(mask) + 1)[1::2]
             ax.contour(x, y, mask, [0.5], colors="cyan", linewidths=0.9)
     length = min(1, 2.5 / axes[0].figure.bbox.height * axes[0].figure.dpi)

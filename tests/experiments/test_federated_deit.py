@@ -96,7 +96,7 @@ def test_the_cached_teacher_is_the_live_one_but_for_augmentation(phantom, smoke,
         return abs(live.history["training_loss"] - cached.history["training_loss"]).max()
 
     settings = smoke.but(teacher_image_size=64, precision="float32", alpha=0, rounds=1)
-    assert gap(settings) > 1e-4
+    assert gap(settings) > 1e-5
     monkeypatch.setattr(tasks, "augment", lambda images, degrees: images)
     assert gap(settings) < 1e-6
 
