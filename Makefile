@@ -13,7 +13,7 @@ override EYELIB_CACHE := $(call absolute,$(EYELIB_CACHE))
 export EYELIB_CACHE
 endif
 
-.PHONY: book test lab lint setup lock
+.PHONY: book test lab lint bench setup lock
 
 book: $(READY)
 	$(BIN)/jupyter-book build book/
@@ -30,6 +30,10 @@ lint: $(READY)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+# Needs OCTDL and DeepDRiD. For some of it: make bench BENCH="epoch swarm"
+bench: $(READY)
+	$(BIN)/python -m benchmarks $(BENCH)
 
 setup: $(READY)
 
