@@ -94,11 +94,11 @@ class PlainTraining:
             {"params": [w for name, w in self.weights.items() if name not in slow]},
             {
                 "params": [self.weights[name] for name in slow],
-                "lr": settings.learning_rate * settings.embedding_rate,
+                "lr": settings.peak_rate * settings.embedding_rate,
             },
         ]
         self.optimiser = torch.optim.AdamW(
-            groups, settings.learning_rate, weight_decay=settings.weight_decay
+            groups, settings.peak_rate, weight_decay=settings.weight_decay
         )
         steps = settings.rounds * len(self.training)
         self.scheduler = torch.optim.lr_scheduler.LambdaLR(

@@ -15,7 +15,7 @@ from eyelib.data.manifest import Manifest
 from eyelib.experiments.settings import Settings
 
 TARGET = 0.80
-RATES, SCHEDULES = (1.25e-3, 2.5e-3, 5e-3, 1e-2), (2, 4, 8)  # peak rates, and lengths in epochs
+RATES, SCHEDULES = (5e-4, 1e-3, 2e-3, 4e-3), (2, 4, 8)  # peak rates, and lengths in epochs
 TUNING_SEEDS, TIMING_SEEDS = (10, 11, 12), (0, 1, 2)
 
 

@@ -61,9 +61,19 @@ class CommonSettings(BaseModel):
         None, description="The most draws in an epoch, over all sites"
     )
     batch_size: Count = Field(8, description="The most images in a step")
-    learning_rate: Positive = Field(5e-3, description="AdamW's peak rate")
+    learning_rate: Positive | None = Field(
+        None, description="AdamW's peak rate; None is 0.001 for each site, up to 0.005"
+    )
     weight_decay: float = Field(0.01, ge=0, description="AdamW's decay")
     weighted_sampling: bool = Field(True, description="Draw images by Eq. 3")
+
+    @property
+    def peak_rate(self) -> float:
+        """`learning_rate`, where None follows the number of sites whose steps are averaged.
+
+        Averaging steadies the steps. Without it, a long run at five sites' rate collapses.
+        """
+        return self.learning_rate or min(self.clients if self.federated else 1, 5) / 1000
 
     def but(self, **changes: object) -> Self:
         """A checked copy with some settings changed."""

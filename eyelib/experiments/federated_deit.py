@@ -63,7 +63,7 @@ def train(
     Only a run with a folder is scored on its test fold, once, after training has ended.
     Without a folder, `reuse` keeps the rounds in the cache, so that the same call is quick again.
     """
-    settings = on_this_machine(settings)
+    settings = on_this_machine(settings).but(learning_rate=settings.peak_rate)
     untrained = untrained_student(manifest, settings)
     cohort, model = untrained.cohort, cast(MultiscaleDeiT, untrained.model)
     with run_folder(out, manifest, cohort, settings) as writer:

@@ -21,7 +21,7 @@ def student_recipe(settings: CommonSettings, cohort: pd.DataFrame) -> Recipe:
         rounds=settings.rounds,
         local_epochs=settings.local_epochs,
         batch_size=settings.batch_size,
-        learning_rate=settings.learning_rate,
+        learning_rate=settings.peak_rate,
         weight_decay=settings.weight_decay,
         weighted_sampling=settings.weighted_sampling,
         seed=settings.seed,

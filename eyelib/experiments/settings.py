@@ -55,6 +55,7 @@ SIZES: dict[str, dict[str, Any]] = {
         "teacher_rounds": 2,
         "rounds": 2,
         "images_per_epoch": 40,
+        "learning_rate": 5e-3,
     },
     "quick": {
         "teacher": VIT.format("small"),
@@ -62,6 +63,7 @@ SIZES: dict[str, dict[str, Any]] = {
         "teacher_image_size": 128,
         "rounds": 4,
         "images_per_epoch": 240,
+        "learning_rate": 5e-3,  # so few steps can bear it, pooled or not
     },
     "full": {},
     "paper": {

@@ -42,6 +42,13 @@ def test_a_bad_setting_is_named(changes, message):
         settings_for(**changes)
 
 
+def test_the_default_rate_follows_the_sites_and_a_given_one_stands():
+    full = settings_for("full")
+    varied = [{}, {"clients": 20}, {"clients": 2}, {"clients": 1}, {"federated": False}]
+    assert [full.but(**v).peak_rate for v in varied] == [0.005, 0.005, 0.002, 0.001, 0.001]
+    assert full.but(learning_rate=0.005).but(federated=False).peak_rate == 0.005
+
+
 @pytest.mark.parametrize(("kind", "section"), [(Settings, 0), (TwoViewSettings, 1)])
 def test_the_manual_gives_every_settings_true_default(repository, kind, section):
     page = (repository / "book/manual/parameters.md").read_text(encoding="utf-8")
