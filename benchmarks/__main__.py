@@ -44,6 +44,9 @@ def main() -> None:
         parser.error(f"There is no benchmark '{name}'. {suggest(name, TIMINGS | SCORES)}")
     device = pick_device(chosen.device)
     for name in chosen.names or TIMINGS:
+        if name == "target" and "tuning" not in _recorded().get("scores", {}):
+            print("Skipping target, whose settings come from `make bench BENCH=tuning`.")
+            continue
         print(f"Running {name}", flush=True)
         result = TIMINGS[name](device) if name in TIMINGS else SCORES[name](device, chosen.jobs)
         machine = f"{describe_hardware(device)}, torch {torch.__version__}"

@@ -37,12 +37,13 @@ def on_deepdrid(device: str, jobs: int) -> Result:
 
 
 def _scores(variants: dict[str, Settings] | dict[str, TwoViewSettings], jobs: int) -> Result:
-    trials = [partial(_score, own.but(seed=seed)) for own in variants.values() for seed in SEEDS]
-    scores = iter(side_by_side(trials, jobs))
+    runs = [own.but(seed=seed) for own in variants.values() for seed in SEEDS]
+    results = side_by_side({str(run): partial(_score, run) for run in runs}, jobs)
+    scores = (result["score"] for result in results)
     return {name: [next(scores) for _ in SEEDS] for name in variants}
 
 
-def _score(settings: Settings | TwoViewSettings) -> float:
+def _score(settings: Settings | TwoViewSettings) -> Result:
     if isinstance(settings, Settings):
-        return train(load_dataset("octdl"), settings).scores()["macro_f1"]
-    return train_two_view(load_dataset("deepdrid"), settings).scores()["kappa"]
+        return {"score": train(load_dataset("octdl"), settings).scores()["macro_f1"]}
+    return {"score": train_two_view(load_dataset("deepdrid"), settings).scores()["kappa"]}

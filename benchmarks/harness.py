@@ -1,22 +1,25 @@
 """Run rivals in processes of their own, in short turns, so that a machine's moods hit all alike."""
 
+import json
 import multiprocessing
 import os
 import tempfile
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import contextmanager, suppress
 from ctypes import c_double
 from multiprocessing.connection import Connection
-from typing import Any, TypeVar
+from pathlib import Path
+from typing import Any
 
 import psutil
+
+from eyelib.storage import cache_folder, code_digest, digest, write_bytes
 
 Result = dict[str, Any]
 Clock = Callable[[], float]
 Work = Callable[[Clock], Result]  # it times itself, by a clock that stands still between its turns
-Answer = TypeVar("Answer")
 TURN, GLANCE = 2.0, 0.05  # seconds
 SPAWN = multiprocessing.get_context("spawn")
 
@@ -35,12 +38,23 @@ def race(rivals: dict[str, Work]) -> dict[str, Result]:
     return {name: runner.result or {} for name, runner in runners.items()}
 
 
-def side_by_side(trials: Sequence[Callable[[], Answer]], jobs: int) -> list[Answer]:
-    """Answers that don't depend on timing, `jobs` at once. More than one suits only a GPU."""
+def side_by_side(trials: dict[str, Callable[[], Result]], jobs: int) -> list[Result]:
+    """Results that don't depend on timing, `jobs` at once. More than one suits only a GPU.
+
+    Each is cached under its trial's description, so an interrupted search resumes.
+    """
     if jobs == 1:
-        return [trial() for trial in trials]
+        return [_once(*trial) for trial in trials.items()]
     with environment(OMP_NUM_THREADS="1"), ProcessPoolExecutor(jobs, SPAWN) as pool:
-        return [future.result() for future in [pool.submit(trial) for trial in trials]]
+        return list(pool.map(_once, trials, trials.values()))
+
+
+def _once(description: str, trial: Callable[[], Result]) -> Result:
+    sources = [path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py"))]
+    kept = cache_folder("trials") / digest(description, code_digest(), *sources)
+    if not kept.exists():
+        write_bytes(kept, json.dumps(trial()).encode())
+    return json.loads(kept.read_bytes())
 
 
 @contextmanager

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from statistics import mean
 
 from benchmarks.harness import Result
@@ -45,7 +45,9 @@ def tables(record: Result) -> dict[str, str]:
         header = ["Side", "Peak rate", "Schedule, in epochs", "Epochs to 0.80, by seed"]
         found["tuning"] = _table(header, _tuning(scores["tuning"]))
     header = ["Validation score", "Approximation", "Seeds 0, 1 and 2", "Mean", "Change"]
-    return found | {"approximations": _table(header, _approximations(scores))}
+    if effects := list(_approximations(scores)):
+        found["approximations"] = _table(header, effects)
+    return found
 
 
 def _races(timings: Result) -> Iterator[Row]:
@@ -55,7 +57,8 @@ def _races(timings: Result) -> Iterator[Row]:
             ours, plain = (side["seconds"] or math.inf for side in sides)
             memory = " / ".join(f"{side['peak_mb'] / 1000:.1f}" for side in sides)
             verdict = _verdict(f"{wanted}×", plain / ours >= wanted)
-            yield work, _duration(ours), _duration(plain), f"{plain / ours:.2f}×", verdict, memory
+            ratio = f"{plain / ours:.{2 if plain < 10 * ours else 0}f}×"
+            yield work, _duration(ours), _duration(plain), ratio, verdict, memory
 
 
 def _limits(timings: Result) -> Iterator[Row]:
@@ -112,6 +115,6 @@ def _duration(seconds: float) -> str:
     return f"{seconds / 60:.1f} min" if seconds < 7200 else f"{seconds / 3600:.1f} h"
 
 
-def _table(header: Row, rows: Iterator[Row]) -> str:
+def _table(header: Row, rows: Iterable[Row]) -> str:
     lines = [header, ["---"] * len(header), *rows]
     return "\n".join(f"| {' | '.join(map(str, line))} |" for line in lines)

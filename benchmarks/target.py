@@ -15,7 +15,7 @@ from eyelib.data.manifest import Manifest
 from eyelib.experiments.settings import Settings
 
 TARGET = 0.80
-RATES, SCHEDULES = (5e-4, 1e-3, 2e-3, 4e-3), (2, 4, 8)  # peak rates, and lengths in epochs
+RATES, SCHEDULES = (5e-4, 1e-3, 2e-3, 4e-3), (4, 8)  # peak rates, and lengths in epochs
 TUNING_SEEDS, TIMING_SEEDS = (10, 11, 12), (0, 1, 2)
 
 
@@ -24,11 +24,11 @@ def tune(device: str, jobs: int) -> Result:
     manifest, cohort, settings = pooled_octdl(device)
     load_images(manifest, SMALL_IMAGES)
     grid = list(product(SIDES[::-1], SCHEDULES[::-1], RATES, TUNING_SEEDS))  # the longest first
-    trials = [
-        partial(_to_target, side, manifest, cohort, varied, time.perf_counter)
+    trials = {
+        f"{side} {varied}": partial(_to_target, side, manifest, cohort, varied, time.perf_counter)
         for side, rounds, rate, seed in grid
         for varied in [settings.but(rounds=rounds, learning_rate=rate, seed=seed)]
-    ]
+    }
     table = pd.DataFrame(grid, columns=["side", "rounds", "learning_rate", "seed"])
     curves = [trial["macro_f1"] for trial in side_by_side(trials, jobs)]
     table["epochs"] = [len(curve) if curve[-1] >= TARGET else math.inf for curve in curves]

@@ -5,6 +5,7 @@ import shutil
 import subprocess
 import sys
 
+import pandas as pd
 import pytest
 from sklearn import metrics as sk
 
@@ -91,6 +92,14 @@ def test_the_readme_repeats_the_recorded_scores(repository):
             row = "| {images} | {kappa:.3f} | {accuracy:.3f} |".format(**scores)
             boxes = f" {scores['ap50']:.3f} |" if "ap50" in scores else " |"
             assert f"| {name} {part} {row}{boxes}" in readme
+
+
+def test_the_readme_repeats_the_recorded_map_scores(repository):
+    table = pd.read_csv(repository / "results/idrid/m3/map_intervals.csv", index_col=[0, 1])
+    mean, low, high = 100 * table.loc[("peak", "Grad-CAM++, combined"), ["mean", "low", "high"]]
+    blob = table.loc[("peak", "centred blob"), "mean"]
+    said = f"{mean:.0f}% of the eyes that have one (95% interval {low:.0f} to {high:.0f}), against"
+    assert f"{said} {blob:.0%} for" in (repository / "README.md").read_text(encoding="utf-8")
 
 
 def test_a_finished_run_reopens_unchanged_with_its_model(
