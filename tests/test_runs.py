@@ -61,7 +61,14 @@ def student_rounds(monkeypatch):
 
 
 @pytest.mark.parametrize(
-    "which", ["live", "results/octdl/federated", "results/deepdrid/m3", "results/idrid/m3"]
+    "which",
+    [
+        "live",
+        "results/octdl/federated",
+        "results/octdl/pooled",
+        "results/deepdrid/m3",
+        "results/idrid/m3",
+    ],
 )
 def test_a_runs_test_metrics_follow_from_its_predictions(unbroken, repository, which):
     run = load_run(unbroken if which == "live" else repository / which)
