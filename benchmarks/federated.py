@@ -88,10 +88,9 @@ def _cached(manifest: Manifest, cohort: pd.DataFrame, settings: Settings, clock:
     task = student_task(build_student(settings, len(manifest.classes)), manifest, settings, teacher)
     draws, few = DRAWS[settings.device] or held, settings.clients * settings.batch_size
     # Two sizes of round part the cost of a draw from that of validating and averaging.
-    sizes = [few, few, draws] if settings.device == "cuda" else [few, draws]  # a GPU warms up
-    *_, small, large = (
+    _, small, large = (
         _timed_rounds(task, cohort, settings.but(rounds=1, images_per_epoch=size), clock)
-        for size in sizes
+        for size in (few, few, draws)  # the first warms up
     )
     each_round = small + (large - small) / (draws - few) * (held - few)
     return {"before_rounds": before, "each_round": each_round}
@@ -104,8 +103,8 @@ def _asked(manifest: Manifest, cohort: pd.DataFrame, settings: Settings, clock: 
     teacher = load_vit(settings.teacher, settings.image_size, pretrained=False)
     teacher.reset_classifier(len(manifest.classes))
     teacher.to(settings.device).eval()
-    if settings.device == "cuda":  # it loads kernels and starts workers on first use
-        plain.epoch(teacher)
+    plain.epoch(teacher)  # warms up
+    if settings.device == "cuda":  # starts its workers
         plain.macro_f1()
     times = [clock()]
     for stage in (partial(plain.epoch, teacher), partial(plain.describe, teacher), plain.macro_f1):

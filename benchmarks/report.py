@@ -9,10 +9,11 @@ from benchmarks.harness import Result
 
 RACES = {
     "epoch": ("A training epoch", 1.3),
-    "target": ("Time to a macro-F1 of 0.80", 3),
-    "teacher": ("Twenty rounds with the teacher", 8),
-    "swarm": ("One PSO search", 100),
+    "target": ("Time to a macro-F1 of 0.80, at 128 px against 224", 3),
+    "teacher": ("Twenty rounds with the teacher, from slices", 8),
+    "swarm": ("A PSO search after the first, against calling the whole model", 100),
 }
+SLICE_ERROR = 0.05
 Row = Sequence[object]
 
 
@@ -57,6 +58,8 @@ def _races(timings: Result) -> Iterator[Row]:
             ours, plain = (side["seconds"] or math.inf for side in sides)
             memory = " / ".join(f"{side['peak_mb'] / 1000:.1f}" for side in sides)
             verdict = _verdict(f"{wanted}×", plain / ours >= wanted)
+            if name == "teacher" and abs(plain / ours / wanted - 1) < SLICE_ERROR:
+                verdict = f"{wanted}×: too close to call"
             ratio = f"{plain / ours:.{2 if plain < 10 * ours else 0}f}×"
             yield work, _duration(ours), _duration(plain), ratio, verdict, memory
 

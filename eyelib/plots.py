@@ -11,7 +11,7 @@ import pandas as pd
 import seaborn as sns
 from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
-from matplotlib.colors import Normalize
+from matplotlib.colors import ListedColormap, Normalize
 from matplotlib.patches import Rectangle
 from matplotlib.ticker import MaxNLocator
 from numpy.typing import ArrayLike
@@ -71,7 +71,9 @@ def heat_maps(
             raise EyelibError(f"The map for '{title}' is constant or undefined: it shows nothing.")
     wide = any(a.shape[1] > 1.3 * a.shape[0] for a in map(_for_display, pictures))
     axes = _picture_panels(pictures, titles, caption, columns or (2 if wide else 4), True, 1.15)
-    colours = ScalarMappable(Normalize(0, 1), "inferno")
+    # Inferno's palest yellow would look like bare tissue.
+    shades = ListedColormap(plt.get_cmap("inferno")(np.linspace(0, 0.88, 256)))
+    colours = ScalarMappable(Normalize(0, 1), shades)
     for ax, heat, outline in zip_longest(axes[: len(maps)], maps, outlines):
         extent = ax.images[0].get_extent()
         if heat is not None:
@@ -85,6 +87,9 @@ def heat_maps(
             ]  # the centres of its pixels
             y = np.linspace(extent[3], extent[2], 2 * len(mask) + 1)[1::2]
             ax.contour(x, y, mask, [0.5], colors="cyan", linewidths=0.9)
+    for ax, picture in zip(axes, pictures, strict=False):
+        if np.ndim(picture) == 4:
+            ax.axvline(np.shape(picture)[-1] - 0.5, color="white", linewidth=2)
     length = min(1, 2.5 / axes[0].figure.bbox.height * axes[0].figure.dpi)
     axes[0].figure.colorbar(colours, ax=axes, shrink=length, pad=0.02, label="relative heat")
     return axes
@@ -181,7 +186,10 @@ def bars(table: pd.DataFrame | pd.Series, quantity: str, caption: str, digits: i
 
 def lines(table: pd.DataFrame, quantity: str, caption: str) -> None:
     """One line for each column of `table`, against its index."""
-    _draw_lines(panels(caption)[0], table, quantity)
+    (ax,) = panels(caption)
+    _draw_lines(ax, table, quantity)
+    if table.shape[1] > 4:  # so long a legend would hide lines
+        sns.move_legend(ax, "upper left", bbox_to_anchor=(1, 1), frameon=False)
 
 
 def learning_curves(history: pd.DataFrame, caption: str) -> None:

@@ -14,6 +14,7 @@ from eyelib.data.boxes import covered
 from eyelib.data.images import load_images
 from eyelib.data.manifest import Manifest
 from eyelib.data.transforms import to_tensor
+from eyelib.errors import EyelibError
 from eyelib.experiments.cohort import rows_of
 from eyelib.experiments.running import Trained
 from eyelib.experiments.two_view import TrainedTwoView
@@ -81,7 +82,7 @@ def lesion_scores(trained: Trained, manifest: Manifest, rows: np.ndarray) -> pd.
             for name, heat in _with_rivals(model_maps(model, images), batch).items()
         }
 
-    return _by_batch(trained, manifest, with_lesions(trained, manifest, rows), measure)
+    return _by_batch(trained, manifest, _batches(with_lesions(trained, manifest, rows)), measure)
 
 
 def deletion_scores(trained: Trained, manifest: Manifest, rows: np.ndarray) -> pd.DataFrame:
@@ -97,7 +98,7 @@ def deletion_scores(trained: Trained, manifest: Manifest, rows: np.ndarray) -> p
             for name, curve in curves.items()
         }
 
-    return _by_batch(trained, manifest, rows, measure)
+    return _by_batch(trained, manifest, _batches(rows), measure)
 
 
 def randomisation_scores(trained: Trained, manifest: Manifest, rows: np.ndarray) -> pd.DataFrame:
@@ -105,32 +106,37 @@ def randomisation_scores(trained: Trained, manifest: Manifest, rows: np.ndarray)
 
     def measure(model: Model, images: Tensor, batch: np.ndarray) -> Measured:
         answers = trained.task.logits(batch).argmax(dim=1).cpu().numpy()
-        # Each batch has a shuffle of its own, so that no one lucky shuffle decides the result.
         others = {
-            f"{what}_shuffled": model_maps(
-                shuffled(model, what == "head", batch[0]), images, answers
-            )
-            for what in ("head", "all")
+            stage: model_maps(shuffled(model, head_only, batch[0]), images, answers)
+            for stage, head_only in {"head_shuffled": True, "all_shuffled": False}.items()
         }
+        seen = np.s_[:, : getattr(model, "views", None)]  # M1's blank view would always agree
         return {
-            name: {stage: likeness(heat, maps[name]) for stage, maps in others.items()}
+            name: {stage: likeness(heat[seen], maps[name][seen]) for stage, maps in others.items()}
             for name, heat in model_maps(model, images, answers).items()
         }
 
-    return _by_batch(trained, manifest, rows, measure)
+    # Each group has shuffles of its own, so that an interval over groups covers their luck too.
+    groups = trained.cohort["group"].to_numpy()[rows]
+    batches = [part for group in np.unique(groups) for part in _batches(rows[groups == group])]
+    return _by_batch(trained, manifest, batches, measure)
 
 
 def model_maps(model: Model, images: Tensor, classes: np.ndarray | None = None) -> Maps:
-    """Every Grad-CAM++ map, and the whole transformer's rollout. Constant maps are zeros."""
+    """Every Grad-CAM++ map, then the whole transformer's raw one and its rollout."""
     cams = grad_cam(model, images, classes, allow_constant=True)
-    *_, raw = grad_cam(model, images, classes, raw_tokens=True, allow_constant=True).values()
-    *_, rolled = rollout(model, images, allow_constant=True).values()
-    named = {f"Grad-CAM++, {name}": heat for name, heat in (cams | {"raw tokens": raw}).items()}
-    return named | {ROLLOUT: rolled}
+    raw = grad_cam(model, images, classes, raw_tokens=True, allow_constant=True)
+    whole, rolled = rollout(model, images, allow_constant=True).popitem()
+    cams[f"{whole}, raw tokens"] = raw[whole]
+    return {f"Grad-CAM++, {name}": heat for name, heat in cams.items()} | {ROLLOUT: rolled}
 
 
 def summarise(scores: pd.DataFrame, measure: str) -> pd.DataFrame:
     """For each map: `images`, the mean and its interval, and the same for its gap to the blob."""
+    if measure not in scores:
+        raise EyelibError(
+            f"These scores have no `{measure}`. `peak` and `mass` need known lesions."
+        )
     scores = scores.dropna(subset=measure)
     blob = scores[scores["map"] == BLOB].set_index("id")[measure]
     table = {}
@@ -166,15 +172,18 @@ def _with_rivals(maps: Maps, batch: np.ndarray) -> Maps:
     return maps | {BLOB: centred_blob(shape), RANDOM: np.concatenate(noise)}
 
 
+def _batches(rows: np.ndarray) -> list[np.ndarray]:
+    return [rows[start : start + BATCH] for start in range(0, len(rows), BATCH)]
+
+
 def _by_batch(
     trained: Trained,
     manifest: Manifest,
-    rows: np.ndarray,
+    batches: list[np.ndarray],
     measure: Callable[[Model, Tensor, np.ndarray], Measured],
 ) -> pd.DataFrame:
     tables = []
-    for start in tqdm(range(0, len(rows), BATCH), "Scoring maps", leave=False, delay=2):
-        batch = rows[start : start + BATCH]
+    for batch in tqdm(batches, "Scoring maps", leave=False, delay=2):
         measured = measure(cast(Model, trained.model), inputs(trained, manifest, batch), batch)
         about = trained.cohort.loc[batch, ["id", "group"]]
         tables += [about.assign(map=name, **numbers) for name, numbers in measured.items()]

@@ -20,9 +20,10 @@ RANKED_PIXELS = 32  # along a side
 
 
 def centred_blob(shape: tuple[int, ...]) -> np.ndarray:
-    """Maps that say "the middle", whatever the image."""
+    """Maps that say "the middle", whatever the image. Of an eye, that is the macula's view."""
     y, x = ((np.arange(side) + 0.5) / side - 0.5 for side in shape[-2:])
-    return np.broadcast_to(np.exp(-(y[:, None] ** 2 + x**2) / (2 * BLOB_WIDTH**2)), shape)
+    blob = np.exp(-(y[:, None] ** 2 + x**2) / (2 * BLOB_WIDTH**2))
+    return np.broadcast_to(np.stack([blob, 0 * blob]) if len(shape) == 4 else blob, shape)
 
 
 def random_maps(shape: tuple[int, ...], random: np.random.Generator) -> np.ndarray:
@@ -59,7 +60,7 @@ def delete(images: Tensor, maps: np.ndarray, share: float) -> Tensor:
 def deletion_curves(
     model: Model, images: Tensor, maps: dict[str, np.ndarray]
 ) -> dict[str, np.ndarray]:
-    """For each map, the probability (B, steps) of the first answer as `DELETED` pixels go."""
+    """For each map, the probability (B, steps) of the whole image's answer as `DELETED` pixels go."""
     with watching(model), torch.no_grad():
 
         def chances(batch: Tensor) -> Tensor:

@@ -40,6 +40,11 @@ def watching(model: nn.Module, layers: Sequence[nn.Module] = ()) -> Iterator[lis
 
 def as_input(model: Model, images: Tensor) -> Tensor:
     """A batch on the model's device and at its size, from a batch or one item of any size."""
+    if not isinstance(images, Tensor):
+        raise EyelibError(
+            f"`images` must be a tensor, not {type(images).__name__}. For rows of a data set, "
+            "`map_study.inputs(trained, manifest, rows)` makes one."
+        )
     item = (3,) if isinstance(model, MultiscaleDeiT) else (2, 3)
     batch = images[None] if images.ndim == len(item) + 2 else images
     if batch.shape[1:-2] != item or not batch.numel():

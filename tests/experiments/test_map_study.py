@@ -9,7 +9,7 @@ from eyelib.data.oct_drawing import Scanner, draw_scan, lesion_mask
 from eyelib.experiments import map_study
 from eyelib.experiments.cohort import rows_of
 from eyelib.experiments.federated_deit import train
-from eyelib.experiments.two_view import train_two_view
+from eyelib.experiments.two_view import train_two_view, untrained_two_view
 
 
 def test_a_box_covers_the_pixels_that_it_touches():
@@ -50,6 +50,16 @@ def test_a_map_that_is_the_lesions_scores_full_marks_in_each_view(
     means = map_study.lesion_scores(trained, eyes, rows).groupby("map")[["peak", "mass"]].mean()
     assert means.loc["rollout"].tolist() == [1, 1]
     assert means.loc["elsewhere"].tolist() == [0, 0]
+
+
+def test_the_view_that_m1_never_reads_adds_no_likeness(eyes, smoke_two_view, monkeypatch):
+    def unrelated(model, images, classes):
+        return {"noise": random.random((len(images), 2, 64, 64)) * np.reshape([1, 0], (2, 1, 1))}
+
+    random = np.random.default_rng(0)
+    monkeypatch.setattr(map_study, "model_maps", unrelated)
+    m1 = untrained_two_view(eyes, smoke_two_view.but(variant="m1"))
+    assert map_study.randomisation_scores(m1, eyes, np.arange(4))["all_shuffled"].abs().max() < 0.15
 
 
 def test_a_gap_is_paired_by_image():

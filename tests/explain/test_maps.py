@@ -254,6 +254,8 @@ def test_a_bad_class_is_refused(student, classes):
 def test_other_bad_input_is_named(student, two_view, smoke_two_view):
     with pytest.raises(EyelibError, match=r"takes \(2, 3, height, width\)"):
         grad_cam(two_view, SCANS)
+    with pytest.raises(EyelibError, match="must be a tensor, not ndarray"):
+        grad_cam(student, SCANS.numpy())
     with pytest.raises(EyelibError, match="`point` can't be"):
         cross_attention(two_view, EYES, (30, 12))
     with pytest.raises(EyelibError, match="`view` can't be"):
