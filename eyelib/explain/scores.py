@@ -60,7 +60,7 @@ def delete(images: Tensor, maps: np.ndarray, share: float) -> Tensor:
 def deletion_curves(
     model: Model, images: Tensor, maps: dict[str, np.ndarray]
 ) -> dict[str, np.ndarray]:
-    """For each map, the probability (B, steps) of the whole image's answer as `DELETED` pixels go."""
+    """By map, the probability (B, steps) of the unblurred answer as `DELETED` pixels go."""
     with watching(model), torch.no_grad():
 
         def chances(batch: Tensor) -> Tensor:
