@@ -87,9 +87,9 @@ def heat_maps(
             ]  # the centres of its pixels
             y = np.linspace(extent[3], extent[2], 2 * len(mask) + 1)[1::2]
             ax.contour(x, y, mask, [0.5], colors="cyan", linewidths=0.9)
-    for ax, picture in zip(axes, pictures, strict=False):
-        if np.ndim(picture) == 4:
-            ax.axvline(np.shape(picture)[-1] - 0.5, color="white", linewidth=2)
+    for ax, picture in zip(axes, map(np.asarray, pictures), strict=False):
+        if picture.ndim == 4:
+            ax.axvline(picture.shape[-1] - 0.5, color="white", linewidth=2)
     length = min(1, 2.5 / axes[0].figure.bbox.height * axes[0].figure.dpi)
     axes[0].figure.colorbar(colours, ax=axes, shrink=length, pad=0.02, label="relative heat")
     return axes
