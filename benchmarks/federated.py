@@ -8,7 +8,7 @@ import torch
 
 from benchmarks.harness import Clock, Result, race
 from benchmarks.plain_deit import PlainTraining
-from benchmarks.sides import SMALL_IMAGES, pooled_octdl
+from benchmarks.sides import pooled_octdl
 from eyelib.data.images import load_images
 from eyelib.data.manifest import Manifest
 from eyelib.experiments.cohort import cohort_table, rows_of
@@ -44,7 +44,7 @@ def with_teacher(device: str) -> Result:
 def overhead(device: str) -> Result:
     """Two whole rounds at five sites, beside two on the pooled images."""
     manifest, _, pooled = pooled_octdl(device)
-    pooled = pooled.but(image_size=SMALL_IMAGES, rounds=2)  # cheap steps make overhead show most
+    pooled = pooled.but(image_size=128, rounds=2)  # cheap steps make overhead show most
     ways = {"federated": pooled.but(federated=True), "pooled": pooled}
     return race({name: partial(_rounds, manifest, own) for name, own in ways.items()})
 

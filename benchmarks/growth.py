@@ -5,7 +5,7 @@ from functools import partial
 from pathlib import Path
 
 from benchmarks.harness import Clock, Result, race
-from benchmarks.sides import SMALL_IMAGES, EyelibTraining, pooled_octdl
+from benchmarks.sides import EyelibTraining, pooled_octdl
 from eyelib.data.audit import audit
 from eyelib.data.images import open_image
 from eyelib.data.manifest import Manifest
@@ -14,12 +14,14 @@ from eyelib.experiments.cohort import cohort_table
 from eyelib.experiments.settings import Settings
 
 TIMES = 10
+# A cheap model leaves the most room for a step that grows too fast to show.
+SMALL = {"image_size": 128, "blocks": 3}
 
 
 def measure(device: str) -> Result:
     """OCTDL beside ten different crops of it, each under new patient ids."""
     manifest, _, settings = pooled_octdl(device)
-    work = partial(_audit_and_epoch, settings.but(image_size=SMALL_IMAGES))
+    work = partial(_audit_and_epoch, settings.but(**SMALL))
     with tempfile.TemporaryDirectory() as folder:
         _crop_again(manifest, Path(folder) / "OCTDL")
         return race({"once": partial(work, manifest.root), "tenfold": partial(work, Path(folder))})

@@ -39,17 +39,18 @@ def race(rivals: dict[str, Work]) -> dict[str, Result]:
 
 
 def side_by_side(trials: dict[str, Callable[[], Result]], jobs: int) -> list[Result]:
-    """Results that don't depend on timing, `jobs` at once. More than one suits only a GPU.
+    """Results that don't depend on timing, `jobs` at once, with a thread each.
 
     Each is cached under its trial's description, so an interrupted search resumes.
     """
     if jobs == 1:
-        return [_once(*trial) for trial in trials.items()]
+        return [once(*trial) for trial in trials.items()]
     with environment(OMP_NUM_THREADS="1"), ProcessPoolExecutor(jobs, SPAWN) as pool:
-        return list(pool.map(_once, trials, trials.values()))
+        return list(pool.map(once, trials, trials.values()))
 
 
-def _once(description: str, trial: Callable[[], Result]) -> Result:
+def once(description: str, trial: Callable[[], Result]) -> Result:
+    """`trial()`, or what it gave before under the same description and code."""
     sources = [path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py"))]
     kept = cache_folder("trials") / digest(description, code_digest(), *sources)
     if not kept.exists():

@@ -14,7 +14,6 @@ from eyelib.rounds import POOL
 from eyelib.training import Weights, trainable_weights
 
 SIDES = ("eyelib", "plain")
-SMALL_IMAGES = 128  # pixels: eyelib's one approximation in the race to a score
 
 
 class EyelibTraining:
