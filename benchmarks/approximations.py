@@ -1,12 +1,14 @@
-"""What each approximation does to validation scores: whole runs with it and without it."""
+"""What each approximation does to validation scores: `quick` runs with it and without it."""
 
+from contextlib import nullcontext
 from functools import partial
 
+from benchmarks.bfloat16 import WideProducts
 from benchmarks.harness import Result, side_by_side
 from eyelib.data.catalogue import load_dataset
-from eyelib.data.views import load_views
-from eyelib.experiments.common_settings import VIT
-from eyelib.experiments.federated_deit import fit_teacher, train
+from eyelib.devices import pick_precision
+from eyelib.experiments.common_settings import Kind
+from eyelib.experiments.federated_deit import train
 from eyelib.experiments.settings import Settings, settings_for
 from eyelib.experiments.two_view import train_two_view
 from eyelib.experiments.two_view_settings import TwoViewSettings, two_view_settings
@@ -15,35 +17,36 @@ SEEDS = (0, 1, 2)
 
 
 def on_octdl(device: str, jobs: int) -> Result:
-    """Validation macro-F1 of the whole method. ViT-Small teaches, to keep it affordable."""
-    exact = settings_for(
-        "full", device=device, teacher=VIT.format("small"), precision="float32", cache_teacher=False
-    )
-    fit_teacher(load_dataset("octdl"), exact)  # once, before the jobs each would
+    """The pooled student with its teacher. Each variant adds one approximation to the last."""
+    exact = settings_for("quick", device=device, precision="float32", federated=False)
+    # The same draws in one round, so that only the end is validated.
+    exact = exact.but(rounds=1, images_per_epoch=exact.rounds * exact.images_per_epoch)
     variants = {
-        "none": exact,
-        "teacher's cache": exact.but(cache_teacher=True),
-        "bfloat16": exact.but(precision="bfloat16"),
-        "128 px": exact.but(image_size=128),
+        "none": exact.but(cache_teacher=False),
+        "the teacher's cache": exact,
+        "that, and bfloat16": exact.but(precision="bfloat16"),
     }
     return _scores(variants, jobs)
 
 
 def on_deepdrid(device: str, jobs: int) -> Result:
-    """Validation kappa of M3."""
-    exact = two_view_settings("full", device=device, precision="float32").but(copies=None)
-    load_views(load_dataset("deepdrid"), exact.image_size, exact.enhance)
-    return _scores({"none": exact, "lower layers' cache": exact.but(copies=3)}, jobs)
+    """M3, with fresh augmentations and with `quick`'s one cached copy of each view."""
+    cached = two_view_settings("quick", device=device, precision="float32")
+    cached = cached.but(rounds=1, images_per_epoch=None, local_epochs=2)
+    return _scores({"none": cached.but(copies=None), "the lower layers' cache": cached}, jobs)
 
 
-def _scores(variants: dict[str, Settings] | dict[str, TwoViewSettings], jobs: int) -> Result:
-    runs = [own.but(seed=seed) for own in variants.values() for seed in SEEDS]
+def _scores(variants: dict[str, Kind], jobs: int) -> Result:
+    runs = [own.but(seed=seed) for seed in SEEDS for own in variants.values()]
     results = side_by_side({str(run): partial(_score, run) for run in runs}, jobs)
-    scores = (result["score"] for result in results)
-    return {name: [next(scores) for _ in SEEDS] for name in variants}
+    return {"runs": {name: results[n :: len(variants)] for n, name in enumerate(variants)}}
 
 
 def _score(settings: Settings | TwoViewSettings) -> Result:
-    if isinstance(settings, Settings):
-        return {"score": train(load_dataset("octdl"), settings).scores()["macro_f1"]}
-    return {"score": train_two_view(load_dataset("deepdrid"), settings).scores()["kappa"]}
+    if isinstance(settings, TwoViewSettings):
+        scores = train_two_view(load_dataset("deepdrid"), settings).scores()
+        return {name: scores[name] for name in ("kappa", "auc")}
+    imitated = settings.precision not in ("float32", pick_precision("auto", settings.device))
+    with WideProducts() if imitated else nullcontext():
+        scores = train(load_dataset("octdl"), settings).scores()
+    return {name: scores[name] for name in ("macro_f1", "auc")}

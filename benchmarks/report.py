@@ -9,7 +9,7 @@ from benchmarks.harness import Result
 
 RACES = {
     "epoch": ("A training epoch", 1.3),
-    "target": ("Time to a macro-F1 of 0.80, at 128 px against 224", 3),
+    "target": ("Time to a macro-F1 of 0.80, on one core each", 3),
     "teacher": ("Twenty rounds with the teacher, from slices", 8),
     "swarm": ("A PSO search after the first, against calling the whole model", 100),
 }
@@ -43,9 +43,9 @@ def tables(record: Result) -> dict[str, str]:
             )
     scores = record.get("scores", {})
     if "tuning" in scores:
-        header = ["Side", "Peak rate", "Schedule, in epochs", "Epochs to 0.80, by seed"]
-        found["tuning"] = _table(header, _tuning(scores["tuning"]))
-    header = ["Validation score", "Approximation", "Seeds 0, 1 and 2", "Mean", "Change"]
+        header = ["Side", "Run", "Pixels", "Peak rate", "Macro-F1 after each epoch", "Time"]
+        found["tuning"] = _table(header, _curves(record))
+    header = ["Validation score", "Approximation", "Seeds 0, 1 and 2", "Mean", "Mean AUC"]
     if effects := list(_approximations(scores)):
         found["approximations"] = _table(header, effects)
     return found
@@ -56,7 +56,7 @@ def _races(timings: Result) -> Iterator[Row]:
         if name in timings:
             sides = [timings[name][side] for side in ("eyelib", "plain")]
             ours, plain = (side["seconds"] or math.inf for side in sides)
-            memory = " / ".join(f"{side['peak_mb'] / 1000:.1f}" for side in sides)
+            memory = " / ".join(f"{s['peak_mb'] / 1000:.1f}" for s in sides if "peak_mb" in s)
             verdict = _verdict(f"{wanted}×", plain / ours >= wanted)
             if name == "teacher" and abs(plain / ours / wanted - 1) < SLICE_ERROR:
                 verdict = f"{wanted}×: too close to call"
@@ -89,21 +89,34 @@ def _limits(timings: Result) -> Iterator[Row]:
         yield "Its peak memory", f"{gigabytes:.1f} GB", _verdict("under 4 GB", gigabytes < 4)
 
 
-def _tuning(tuning: Result) -> Iterator[Row]:
+def _curves(record: Result) -> Iterator[Row]:
+    """Every run towards the target score: the trials that chose the settings, then the timed."""
     for side in ("eyelib", "plain"):
-        rounds, rate = (tuning[side]["chosen"][name] for name in ("rounds", "learning_rate"))
-        epochs = tuning[side]["epochs"][f"{rounds} epochs at {rate}"]
-        yield side, rate, rounds, ", ".join(f"{n:.0f}" if n else "never" for n in epochs)
+        tuning = record["scores"]["tuning"][side]
+        chosen = tuning["chosen"]
+        first_size = next(iter(tuning["by_size"]), chosen["image_size"])
+        for rate, curve in tuning["by_rate"].items():
+            yield side, "rate trial", first_size, rate, _listed(curve), ""
+        for size, curve in tuning["by_size"].items():
+            yield side, "size trial", size, chosen["learning_rate"], _listed(curve), ""
+        for seed, run in enumerate(record["cpu"].get("target", {}).get(side, {}).get("seeds", [])):
+            used = chosen["image_size"], chosen["learning_rate"]
+            took = _duration(run["seconds"] or math.inf)
+            yield side, f"seed {seed}", *used, _listed(run["macro_f1"]), took
 
 
 def _approximations(scores: Result) -> Iterator[Row]:
-    for name, score in {"octdl": "OCTDL macro-F1", "deepdrid": "DeepDRiD kappa"}.items():
-        runs = {
-            key: seeds for key, seeds in scores.get(name, {}).items() if isinstance(seeds, list)
-        }
-        for variant, seeds in runs.items():
-            change = "" if variant == "none" else f"{mean(seeds) - mean(runs['none']):+.3f}"
-            yield score, variant, ", ".join(f"{x:.3f}" for x in seeds), f"{mean(seeds):.3f}", change
+    for data, key, title in [
+        ("octdl", "macro_f1", "OCTDL macro-F1"),
+        ("deepdrid", "kappa", "DeepDRiD kappa"),
+    ]:
+        for variant, runs in scores.get(data, {}).get("runs", {}).items():
+            seeds, auc = [run[key] for run in runs], mean(run["auc"] for run in runs)
+            yield title, variant, _listed(seeds), f"{mean(seeds):.3f}", f"{auc:.3f}"
+
+
+def _listed(scores: Iterable[float]) -> str:
+    return ", ".join(f"{score:.3f}" for score in scores)
 
 
 def _verdict(target: str, met: bool) -> str:

@@ -7,10 +7,13 @@ import json
 import os
 import time
 from collections.abc import Iterable
+from concurrent.futures import FIRST_COMPLETED, Future, ProcessPoolExecutor, wait
 from importlib.metadata import distributions
+from multiprocessing import get_context
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
+import joblib
 import nbformat
 import yaml
 from sphinx.application import Sphinx
@@ -24,7 +27,17 @@ from eyelib.storage import code_digest, data_folder, digest, write_bytes
 
 EVERY_CHAPTER = "all"
 WIDGET = "application/vnd.jupyter.widget-view+json"
+AT_ONCE = 2  # short chapters; more would outgrow a small laptop's memory
 logger = logging.getLogger(__name__)
+
+
+class Job(NamedTuple):
+    """A notebook to run, and the page that it becomes."""
+
+    notebook: Path
+    page: Path
+    parameters: dict[str, Any]
+    stamp: str
 
 
 def setup(app: Sphinx) -> dict[str, bool]:
@@ -57,16 +70,43 @@ def execute_chapters(project: Path) -> list[str]:
     packages = sorted({f"{package.name} {package.version}" for package in distributions()})
     results = [path.read_bytes() for path in _files(project / "results")]
     common = digest(code_digest(), *packages, *results)
-    ran = []
+    jobs = []
     for notebook in notebooks:
         chosen = parameters[notebook.stem]
         data = _listing(project, str(chosen.get("dataset", "auto")))
         stamp = digest(common, notebook.read_bytes(), json.dumps(chosen, default=str), *data)
         page = executed / notebook.name
         if not page.exists() or nbformat.read(page, 4).metadata.get("eyelib_stamp") != stamp:
-            _execute(notebook, page, chosen, stamp)
-            ran.append(notebook.stem)
-    return ran
+            jobs.append(Job(notebook, page, chosen, stamp))
+    threads = int(os.environ.get("OMP_NUM_THREADS") or joblib.cpu_count(only_physical_cores=True))
+    sizes = ("quick", "smoke") if threads >= AT_ONCE else ()
+    short = [job for job in jobs if job.parameters.get("size", "quick") in sizes]
+    _side_by_side(short, threads // AT_ONCE)
+    for job in jobs:
+        if job not in short:  # a long one gets every core, and all of a GPU's memory
+            logger.info(f"Running {job.notebook.name}")
+            logger.info(_execute(job, progress_bar=True))
+    return [job.notebook.stem for job in jobs]
+
+
+def _side_by_side(jobs: list[Job], threads: int) -> None:
+    """A short chapter spends much of its time on one core, importing and drawing."""
+    # Neighbours share a model that only the first should train, so alternate the book's halves.
+    half = (len(jobs) + 1) // 2
+    waiting = sorted(jobs, key=lambda job: jobs.index(job) % half)
+    running: set[Future[str]] = set()
+    with ProcessPoolExecutor(AT_ONCE, get_context("spawn"), _limit_threads, (threads,)) as pool:
+        while waiting or running:
+            while waiting and len(running) < AT_ONCE:
+                logger.info(f"Running {waiting[0].notebook.name}")
+                running.add(pool.submit(_execute, waiting.pop(0)))
+            done, running = wait(running, return_when=FIRST_COMPLETED)
+            for chapter in done:
+                logger.info(chapter.result())
+
+
+def _limit_threads(threads: int) -> None:
+    os.environ["OMP_NUM_THREADS"] = str(threads)
 
 
 def _read_parameters(path: Path, notebooks: list[Path]) -> dict[str, dict[str, Any]]:
@@ -100,13 +140,16 @@ def _listing(project: Path, dataset: str) -> Iterable[str]:
             yield f"{path} {path.stat().st_size} {path.stat().st_mtime_ns}"
 
 
-def _execute(notebook: Path, page: Path, parameters: dict[str, Any], stamp: str) -> None:
+def _execute(job: Job, progress_bar: bool = False) -> str:
+    """Run a chapter, write its page, and say how long it took."""
     import papermill
 
-    logger.info(f"Running {notebook.name}")
+    notebook, page, parameters, stamp = job
     began = time.perf_counter()
     try:
-        result = papermill.execute_notebook(notebook, None, parameters, cwd=notebook.parents[1])
+        result = papermill.execute_notebook(
+            notebook, None, parameters, cwd=notebook.parents[1], progress_bar=progress_bar
+        )
     except papermill.PapermillExecutionError as error:
         trace = "\n".join(error.traceback)
         raise EyelibError(
@@ -120,4 +163,4 @@ def _execute(notebook: Path, page: Path, parameters: dict[str, Any], stamp: str)
     result.metadata.pop("papermill", None)  # it holds this computer's paths
     result.metadata["eyelib_stamp"] = stamp
     write_bytes(page, nbformat.writes(result).encode())
-    logger.info(f"{notebook.name} took {time.perf_counter() - began:.0f} s")
+    return f"{notebook.name} took {time.perf_counter() - began:.0f} s"

@@ -71,9 +71,30 @@ def test_a_failing_cell_fails_the_build(project):
     assert "one.ipynb failed in this cell" in result.stderr
 
 
+MEET = """
+import os, pathlib, time
+pathlib.Path("{own}").write_text(os.environ["OMP_NUM_THREADS"])
+for _ in range(600):
+    time.sleep(0 if os.path.exists("{other}") else 0.1)
+assert os.path.exists("{other}")
+"""
+
+
+def test_short_chapters_share_the_cores_and_a_long_one_has_them_all(project, monkeypatch):
+    monkeypatch.setenv("OMP_NUM_THREADS", "4")
+    (project / "book/parameters.yml").write_text("three: {size: full}\n")
+    for own, other in {"one": "two", "two": "one", "three": "one"}.items():
+        write_chapter(project, own, MEET.format(own=own, other=other))
+    build.execute_chapters(project)
+    assert [(project / name).read_text() for name in ("one", "two", "three")] == ["2", "2", "4"]
+    write_chapter(project, "two", "1 / 0")
+    with pytest.raises(EyelibError, match="two.ipynb failed in this cell"):
+        build.execute_chapters(project)
+
+
 def test_only_what_changed_runs_again(project, tmp_path, monkeypatch):
-    def stamp_only(notebook, page, parameters, stamp):
-        nbformat.write(new_notebook(metadata={"eyelib_stamp": stamp}), page)
+    def stamp_only(job, progress_bar):
+        nbformat.write(new_notebook(metadata={"eyelib_stamp": job.stamp}), job.page)
 
     monkeypatch.setattr(build, "_execute", stamp_only)
     monkeypatch.setenv("EYELIB_DATA", str(tmp_path))
