@@ -13,6 +13,7 @@ parts:
       - file: chapters/04_lora
       - file: chapters/05_distillation
       - file: chapters/06_federated_training
+      - file: chapters/07_baselines
   - caption: Two views, boxes and a swarm
     chapters:
       - file: mvcavit
@@ -21,15 +22,19 @@ parts:
       - file: chapters/10_particle_swarm
   - caption: Checking the models
     chapters:
+      - file: chapters/11_ablations
       - file: chapters/12_grad_cam
+      - file: chapters/15_reproduction_report
   - caption: Manual
     chapters:
       - file: manual/install
       - file: manual/data
       - file: manual/parameters
       - file: manual/runs
+      - file: manual/studies
       - file: manual/maps
       - file: manual/speed
       - file: manual/choices
+      - file: manual/equations
       - file: manual/development
       - file: references

@@ -66,6 +66,17 @@ def score_boxes(found: pd.DataFrame, truth: pd.DataFrame) -> dict[str, float]:
     }
 
 
+def box_outcomes(found: pd.DataFrame, truth: pd.DataFrame) -> pd.DataFrame:
+    """All that `score_boxes` needs, without any coordinates. A true box is a row with no score."""
+    found = found.reset_index(drop=True)
+    confident = found[found["score"] >= CONFIDENT]
+    outcomes = found[["id", "kind", "score"]].assign(
+        hit=(match(found, truth, HIT) > 0).astype(int), iou=match(confident, truth, least=0)
+    )
+    table = pd.concat([outcomes, truth[["id", "kind"]]], ignore_index=True)
+    return table.fillna({"hit": 0, "iou": 0}).astype({"hit": int, "score": float}).round(5)
+
+
 def blind_boxes(training: pd.DataFrame, ids: pd.Series) -> pd.DataFrame:
     """A rival that ignores the image: for every eye, the training boxes that hit most others."""
     kinds = training["kind"].to_numpy()

@@ -46,6 +46,16 @@ def _parser() -> argparse.ArgumentParser:
     form.add_argument("--pairs", action="store_true", help="also list every pair of copies")
     form.add_argument("--json", action="store_true", help="print the numbers as JSON")
     audit.set_defaults(run=_audit)
+
+    study = commands.add_parser("reproduce", help="list the studies, or run them into results/")
+    study.add_argument("studies", nargs="*", metavar="STUDY", help="all, STUDY or STUDY/VARIANT")
+    study.add_argument("--list", action="store_true", help="list their variants, and run nothing")
+    study.add_argument("--into", type=Path, metavar="FOLDER", help="in place of this book's folder")
+    study.add_argument("--fold", type=int, choices=range(5), action="append", help="only this one")
+    study.add_argument("--size", choices=["full", "paper", "smoke"], default="full")
+    study.add_argument("--device", choices=["auto", "cpu", "cuda", "mps"], default="auto")
+    study.add_argument("--jobs", type=int, default=1, help="folds to train at once")
+    study.set_defaults(run=_reproduce)
     return parser
 
 
@@ -73,3 +83,24 @@ def _audit(chosen: argparse.Namespace) -> None:
     print(findings.to_json() if chosen.json else f"{manifest.name}: {manifest.root}\n\n{findings}")
     if chosen.pairs and len(findings.duplicates):
         print(f"\n{findings.duplicates.to_string(index=False)}")
+
+
+def _reproduce(chosen: argparse.Namespace) -> None:
+    from eyelib.book.project import book_here, results_folder
+    from eyelib.reproduction.listing import listing
+
+    home = chosen.into.expanduser().resolve() if chosen.into else book_here()
+    if chosen.list or not chosen.studies:
+        print(listing(home / "results" if home else results_folder(), chosen.studies))
+        return
+    if home is None:
+        raise EyelibError("This folder isn't in a book. Go to one, or add `--into FOLDER`.")
+    if chosen.size != "full" and not chosen.into:
+        raise EyelibError("A book's results are at the size full. Add `--into FOLDER`.")
+    if chosen.jobs < 1:
+        raise EyelibError(f"`--jobs` can't be {chosen.jobs}. Give 1 or more.")
+    from eyelib.reproduction.running import Reproduction
+
+    where = Reproduction(home, chosen.size, chosen.device)
+    for line in where.run(chosen.studies, chosen.fold or (), chosen.jobs):
+        print(line, flush=True)

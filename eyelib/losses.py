@@ -17,11 +17,13 @@ def student_loss(
     teacher_logits: Tensor | None = None,
     alpha: float = 1.0,
     temperature: float = 1.0,
+    smoothing: float = 0.0,
 ) -> Tensor:
     """Eq. 20: the labels teach the class head, and the teacher the distillation head."""
     class_logits, distillation_logits = heads
-    from_labels = cross_entropy(class_logits, labels)  # Eq. 15-16
+    from_labels = cross_entropy(class_logits, labels, label_smoothing=smoothing)  # Eq. 15-16
     if teacher_logits is None:  # both heads vote, so both must learn
-        return (from_labels + cross_entropy(distillation_logits, labels)) / 2
+        second = cross_entropy(distillation_logits, labels, label_smoothing=smoothing)
+        return (from_labels + second) / 2
     from_teacher = distillation_loss(distillation_logits, teacher_logits, temperature)
     return alpha * from_labels + (1 - alpha) * from_teacher

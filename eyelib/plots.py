@@ -97,6 +97,22 @@ def heat_maps(
 
 def intervals(tables: dict[str, pd.DataFrame], caption: str) -> None:
     """A panel for each quantity: each row's `mean` as a dot, on a line from `low` to `high`."""
+    _interval_panels(tables, caption)
+
+
+def gaps(tables: dict[str, pd.DataFrame], caption: str) -> None:
+    """`intervals`, for differences. One that holds 0 is within noise, and its dot is hollow."""
+    axes = _interval_panels(tables, caption)
+    ends = [0, *(end for ax in axes for end in ax.get_xlim())]
+    for ax, table in zip(axes, tables.values(), strict=True):
+        ax.set_xlim(min(ends), max(ends))
+        ax.axvline(0, color="0.3", linewidth=1, zorder=1)
+        noise = table["mean"].where((table["low"] <= 0) & (table["high"] >= 0))
+        dots = ax.plot(noise, range(len(table)), "o", color="C0", mfc="white", label="within noise")
+    ax.figure.legend(handles=dots, loc="outside upper right", frameon=False)
+
+
+def _interval_panels(tables: dict[str, pd.DataFrame], caption: str) -> list[Axes]:
     rows = len(next(iter(tables.values())))
     axes = panels(caption, len(tables), height=1.1 + 0.3 * rows)
     for ax, (quantity, table) in zip(axes, tables.items(), strict=True):
@@ -104,6 +120,7 @@ def intervals(tables: dict[str, pd.DataFrame], caption: str) -> None:
         ax.plot(table["mean"], range(rows), "o")
         ax.set_yticks(range(rows), table.index if ax is axes[0] else [""] * rows)
         ax.set(xlabel=f"{quantity}\n(mean and 95% interval)", ylim=(rows - 0.5, -0.5))
+    return axes
 
 
 def box_gallery(

@@ -23,6 +23,15 @@ WEIGHTS, CHECKPOINT, LOCK = "weights.safetensors", "checkpoint.safetensors", ".l
 TEXT_COLUMNS = ["id", "label", "predicted"]
 # A spreadsheet would run a cell that starts like this. A leading apostrophe keeps it as text.
 FORMULA_START = r"^(?=[=+\-@\t\r'])"
+# Settings that earlier releases didn't write, with the values that describe their runs.
+LATER_SETTINGS = {
+    "cache_teacher": True,
+    "baseline": None,
+    "trains": "adapters",
+    "encoder_rate": 0.05,
+    "label_smoothing": 0.0,
+}
+LATER_TWO_VIEW_SETTINGS = {"single_view": "macula", "only_network": None}
 
 
 @dataclass(frozen=True)
@@ -108,7 +117,7 @@ class RunWriter:
         write_table(self.folder / PREDICTIONS, predictions)
         write_table(self.folder / HISTORY, pd.DataFrame(progress.history))
         self.record |= {**facts, "status": "finished"}
-        _write_record(self.folder, self.record)
+        write_record(self.folder, self.record)
         (self.folder / CHECKPOINT).unlink(missing_ok=True)
 
 
@@ -135,7 +144,7 @@ def claim(folder: str | Path, identity: dict[str, dict[str, Any]]) -> Iterator[R
     try:
         if (record := _own_record(folder, identity)) is None:
             record = {"format_version": FORMAT_VERSION, "status": "unfinished", **identity}
-            _write_record(folder, record)
+            write_record(folder, record)
         for leftover in folder.glob(f".*{PARTIAL_SUFFIX}"):  # from a writer that was killed
             leftover.unlink()
         yield RunWriter(folder, record)
@@ -174,12 +183,14 @@ def _read_record(folder: Path) -> dict[str, Any]:
         record: dict[str, Any] = json.loads(path.read_bytes())
         if record["format_version"] > FORMAT_VERSION:
             raise EyelibError(f"{path} was written by a newer eyelib. Upgrade eyelib to open it.")
-        if "teacher" in record["settings"]:  # 0.1.0 had no such setting, and always cached
-            record["settings"].setdefault("cache_teacher", True)
+        for own in [record, *record.get("folds", [])]:
+            later = LATER_TWO_VIEW_SETTINGS if "variant" in own["settings"] else LATER_SETTINGS
+            own["settings"] = later | own["settings"]
     return record
 
 
-def _write_record(folder: Path, record: dict[str, Any]) -> None:
+def write_record(folder: Path, record: dict[str, Any]) -> None:
+    """Write `run.json`."""
     # An undefined score becomes null, because NaN isn't JSON.
     portable = json.loads(json.dumps(record), parse_constant=lambda _: None)
     write_bytes(folder / RECORD, (json.dumps(portable, indent=2) + "\n").encode())

@@ -35,3 +35,9 @@ def test_without_a_teacher_both_heads_learn_the_labels():
 
 def test_a_certain_teacher_gives_a_finite_loss():
     assert distillation_loss(EVEN, torch.tensor([[1e4, 0]]), 1).item() == pytest.approx(log(2))
+
+
+def test_label_smoothing_by_hand():
+    logits = torch.tensor([[3.0, 1.0]]).log()  # probabilities of 3/4 and 1/4
+    loss = student_loss((logits, logits), torch.tensor([0]), smoothing=0.2)
+    assert loss.item() == pytest.approx(-0.9 * log(0.75) - 0.1 * log(0.25))

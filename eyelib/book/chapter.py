@@ -25,10 +25,14 @@ from eyelib.experiments.running import on_this_machine
 from eyelib.experiments.settings import Settings, settings_for
 from eyelib.experiments.two_view_settings import TwoViewSettings, two_view_settings
 from eyelib.metrics import commonest_class_scores
+from eyelib.models.baselines import BASELINES
+from eyelib.recorded import recorded_folds
 from eyelib.runs import Run, load_run
 
 INJECTED_CELL = "# Parameters\n"  # how papermill begins the cell that it adds
 PATHS = ("out", "fundus_dataset", "run", "fundus_run")  # parameters that aren't settings
+# A build may give these to every chapter, even one that has no use for some of them.
+SHARED = ("dataset", "size", "seed", "fold", "device")
 MAIN_SCORES = ("accuracy", "macro_f1", "auc")
 TITLES = {
     "phantom": "OCT phantom (drawn)",
@@ -54,8 +58,10 @@ def start(dataset: object, size: str, **parameters: object) -> tuple[Manifest, S
             raise EyelibError("`run` opens a model and `out` keeps a new one. Give only one.")
         manifest, settings = _as_in_run(str(run), dataset, settings)
     else:
-        manifest = load_dataset(_as_path("dataset", dataset), size == "smoke").photographs
-    _open_chapter(manifest, settings, [settings.student], settings.pretrained, settings.image_size)
+        manifest = load_dataset(as_path("dataset", dataset), size == "smoke").photographs
+    rival = [BASELINES[settings.baseline].weights] if settings.baseline else []
+    networks = [settings.student, *rival]
+    _open_chapter(manifest, settings, networks, settings.pretrained, settings.image_size)
     return manifest, settings
 
 
@@ -65,7 +71,7 @@ def start_two_view(
     """`start`, for a chapter on two views. `real` is its own data set, which `auto` looks for."""
     boxes = real == "idrid"
     settings = on_this_machine(two_view_settings(size, boxes, **_settings_among(parameters)))
-    manifest = load_dataset(_as_path("dataset", dataset), size == "smoke", real)
+    manifest = load_dataset(as_path("dataset", dataset), size == "smoke", real)
     if len(manifest.views) < 2 or (boxes and manifest.boxes is None):
         needs = "lesion boxes" if boxes else "two views of each eye"
         raise EyelibError(f"This chapter needs {needs}. Set `dataset` to {real} or phantom.")
@@ -82,7 +88,7 @@ def add_two_views(
     if run:
         manifest, settings = _as_in_run(run, dataset, settings)
     else:
-        manifest = load_dataset(_as_path("fundus_dataset", dataset), size == "smoke", "idrid")
+        manifest = load_dataset(as_path("fundus_dataset", dataset), size == "smoke", "idrid")
     if len(manifest.views) < 2:
         raise EyelibError("`fundus_dataset` needs two views: use idrid, deepdrid or phantom.")
     print()
@@ -97,22 +103,24 @@ def _as_in_run(folder: str, dataset: object, like: Kind) -> tuple[Manifest, Kind
     if not isinstance(settings, type(like)):
         right = "fundus_run" if isinstance(settings, TwoViewSettings) else "run"
         raise EyelibError(f"{folder} holds the other paper's model. Give it as `{right}`.")
+    if baseline := getattr(settings, "baseline", None):
+        raise EyelibError(f"{folder} holds the baseline {baseline}. Name a run of a paper's model.")
     if dataset == "auto":
         if name == "folder":  # a run keeps no path
             raise EyelibError(f"{folder} trained on a folder of yours. Name that as `dataset`.")
         dataset = name.removeprefix("fundus_")
     real = "idrid" if isinstance(settings, TwoViewSettings) else "octdl"
-    manifest = load_dataset(_as_path("dataset", dataset), settings.size == "smoke", real)
+    manifest = load_dataset(as_path("dataset", dataset), settings.size == "smoke", real)
     manifest = manifest if real == "idrid" else manifest.photographs
     check_data(run, manifest, settings)
     return manifest, settings
 
 
 def _settings_among(parameters: dict[str, object]) -> dict[str, object]:
-    _refuse_unknown_parameters(["dataset", "size", *parameters])
+    refuse_unknown_parameters(parameters)
     for name in PATHS:
         if parameters.get(name) is not None:
-            _as_path(name, parameters[name])
+            as_path(name, parameters[name])
     if type(images := parameters.get("images", 1)) is not int or images < 1:
         raise EyelibError(f"`images` can't be {images!r}. Give a whole number, 1 or more.")
     return {name: value for name, value in parameters.items() if name not in (*PATHS, "images")}
@@ -143,8 +151,10 @@ def score_table(
 
 
 def recorded_run(name: str = "octdl/federated") -> Run:
-    """A run on real data that is kept under `results/`, so it needs no data to show."""
-    return load_run(results_folder() / name)
+    """Fold 0 of a run on real data. It is kept under `results/`, so it needs no data to show."""
+    if 0 not in (folds := recorded_folds(results_folder() / name)):
+        raise EyelibError(f"results/{name} lacks fold 0. Restore it, or `eyelib reproduce {name}`.")
+    return folds[0]
 
 
 def recorded_caption(run: Run, part: str) -> str:
@@ -178,8 +188,9 @@ def recorded_audit(name: str = "octdl") -> dict[str, Any]:
     return json.loads((results_folder() / name / "audit.json").read_bytes())
 
 
-def _refuse_unknown_parameters(known: Collection[str]) -> None:
-    # papermill only warns about a misspelt name, then runs the notebook with the default.
+def refuse_unknown_parameters(known: Collection[str]) -> None:
+    """papermill only warns about a misspelt name, then runs the notebook with the default."""
+    known = list(dict.fromkeys([*SHARED, *known]))
     shell = get_ipython()
     injected = (
         [cell for cell in shell.user_ns["In"] if cell.startswith(INJECTED_CELL)] if shell else []
@@ -191,7 +202,8 @@ def _refuse_unknown_parameters(known: Collection[str]) -> None:
                 raise EyelibError(f"This chapter has no parameter `{name}`. {suggest(name, known)}")
 
 
-def _as_path(name: str, value: object) -> str | Path:
+def as_path(name: str, value: object) -> str | Path:
+    """`value`, unless papermill has turned the parameter `name` into a number."""
     if not isinstance(value, str | Path) or not value:
         raise EyelibError(
             f"`{name}` can't be {value!r}: it must be a name or a path. If a folder's name looks "

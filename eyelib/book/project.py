@@ -16,11 +16,16 @@ def packaged_project() -> Path:
     return package / "_project" if (package / "_project").is_dir() else package.parent
 
 
-def results_folder() -> Path:
-    """`results/` of the book that the working directory is in, or else of the packaged one."""
+def book_here() -> Path | None:
+    """The book that the working directory is in."""
     here = Path.cwd()
     books = (at for at in [here, *here.parents] if all((at / part).exists() for part in PARTS))
-    return next(books, packaged_project()) / "results"
+    return next(books, None)
+
+
+def results_folder() -> Path:
+    """`results/` of the book that the working directory is in, or else of the packaged one."""
+    return (book_here() or packaged_project()) / "results"
 
 
 def copy_project(destination: Path) -> None:

@@ -1,6 +1,6 @@
 """An eye's two views as a model gets them: cut out, enhanced, cached, and with their boxes."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
@@ -10,6 +10,7 @@ from eyelib.data.boxes import EDGES, into_window
 from eyelib.data.fundus import Bounds, Enhancement, enhance, isolate_fundus
 from eyelib.data.images import as_square, decode_into, decoding_key, open_image
 from eyelib.data.manifest import Manifest
+from eyelib.errors import EyelibError
 from eyelib.storage import atomic_write, cache_folder, digest
 
 DISC_TO_MACULA = 0.42  # in photograph heights, for IDRiD's camera
@@ -32,8 +33,20 @@ class Views:
     lesions: list[list[Lesions | None]]  # by eye and view; None where nobody annotated the eye
 
 
-def load_views(manifest: Manifest, size: int, how: Enhancement) -> Views:
-    """Prepare every view once, and keep the result in the cache."""
+def load_views(manifest: Manifest, size: int, how: Enhancement, first: str = "macula") -> Views:
+    """Prepare every view once, and keep the result in the cache.
+
+    A model of one view reads the `first`: the macula's, the disc's, or a `whole` photograph.
+    """
+    if first == "disc":
+        views = load_views(manifest, size, how)
+        return Views(
+            views.images[:, ::-1], views.windows[:, ::-1], [v[::-1] for v in views.lesions]
+        )
+    if first == "whole":
+        if "disc_x" not in manifest.table:
+            raise EyelibError(f"{manifest.name} isn't cropped, so `single_view` can't be 'whole'.")
+        manifest = replace(manifest, table=manifest.table.assign(disc_x=np.nan))
     table = manifest.table.to_csv(index=False)
     key = digest(str(size), how, table, *decoding_key(manifest))
     pixels, places = (cache_folder("images") / f"{key}{end}.npy" for end in ("", "-windows"))

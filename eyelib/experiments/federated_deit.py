@@ -20,7 +20,8 @@ from eyelib.experiments.running import (
     traffic,
 )
 from eyelib.experiments.settings import Settings
-from eyelib.experiments.tasks import build_student, probe_task, student_task, teacher_task
+from eyelib.experiments.tasks import build_classifier, probe_task, student_task, teacher_task
+from eyelib.models.baselines import Baseline
 from eyelib.models.deit import MultiscaleDeiT
 from eyelib.rounds import Progress
 from eyelib.runs import load_run
@@ -51,7 +52,8 @@ def _fit_head(task: Task, recipe: Recipe, manifest: Manifest, settings: Settings
 def untrained_student(manifest: Manifest, settings: Settings) -> Trained:
     """The student before its first round, with the split that it would train on."""
     cohort = cohort_table(manifest, settings)
-    task = student_task(build_student(settings, len(manifest.classes)), manifest, settings, None)
+    model = build_classifier(settings, len(manifest.classes))
+    task = student_task(model, manifest, settings, None)
     return Trained(task, cohort, manifest.classes, pd.DataFrame())
 
 
@@ -65,7 +67,7 @@ def train(
     """
     settings = on_this_machine(settings).but(learning_rate=settings.peak_rate)
     untrained = untrained_student(manifest, settings)
-    cohort, model = untrained.cohort, cast(MultiscaleDeiT, untrained.model)
+    cohort, model = untrained.cohort, cast(MultiscaleDeiT | Baseline, untrained.model)
     with run_folder(out, manifest, cohort, settings) as writer:
         if writer and writer.record["status"] == "finished":
             return restored(untrained, load_run(writer.folder))

@@ -1,21 +1,31 @@
 """Every choice that shapes a run of paper 1, and the four named sizes."""
 
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import Field, model_validator
 
 from eyelib.experiments.common_settings import VIT, CommonSettings, Count, Listed, Positive, sized
+
+BaselineName = Literal[
+    "vit", "resnet", "dinov2", "deit", "vit_mae", "regnet", "convnext_v2", "swin",
+    "efficientformer", "cvt", "segformer",
+]  # fmt: skip
+BASELINE_NAMES: tuple[str, ...] = get_args(BaselineName)
 
 
 class Settings(CommonSettings):
     """Make one with `settings_for`."""
 
     student: str = Field(VIT.format("tiny"), description="A timm ViT or DeiT")
+    baseline: BaselineName | None = Field(None, description="An ordinary network in its place")
     pretrained: bool = Field(True, description="Start from published weights")
     blocks: Count | None = Field(None, description="Keep only this many transformer blocks")
     image_size: Count = Field(224, le=1024, description="The side of the square input, in pixels")
     patch_sizes: Annotated[tuple[Count, ...], Listed] = Field(
         (16, 32), min_length=1, description="One token grid for each"
+    )
+    trains: Literal["adapters", "heads", "all"] = Field(
+        "adapters", description="LoRA and the new layers; the heads alone; or all, with no LoRA"
     )
     rank: int = Field(8, ge=0, le=1024, description="LoRA's rank; 0 leaves the encoder frozen")
     targets: Annotated[tuple[Literal["query", "key", "value"], ...], Listed] = Field(
@@ -26,12 +36,14 @@ class Settings(CommonSettings):
     teacher: str = Field(VIT.format("large"), description="A timm ViT, kept frozen")
     alpha: float = Field(0.8, ge=0, le=1, description="The labels' weight; 1 means no teacher")
     temperature: Positive = Field(2.0, description="Softens both sides of the distillation loss")
+    label_smoothing: float = Field(0.0, ge=0, lt=1, description="Spreads this share of each label")
     teacher_image_size: Count = Field(224, le=1024, description="The teacher's input, in pixels")
     cache_teacher: bool = Field(True, description="Ask the teacher once about each plain image")
     teacher_rounds: Count = Field(20, description="Rounds that fit the teacher's head")
 
     patience: Count = Field(10, description="Stop after this many rounds without a gain")
     embedding_rate: Positive = Field(0.005, description="The patch embeddings' share of that rate")
+    encoder_rate: Positive = Field(0.05, description="Fine-tuned weights' share of that rate")
     rotation: float = Field(10.0, ge=0, le=180, description="The largest random turn, in degrees")
 
     @model_validator(mode="after")
@@ -41,6 +53,8 @@ class Settings(CommonSettings):
                 f"`image_size` ({self.image_size}) must be a multiple of each of "
                 f"`patch_sizes` {self.patch_sizes}"
             )
+        if self.baseline and (self.trains != "adapters" or self.freeze_a):
+            raise ValueError("`trains` and `freeze_a` don't apply to a `baseline`")
         return self
 
 

@@ -12,10 +12,12 @@ from eyelib.data.images import load_images
 from eyelib.data.manifest import Manifest
 from eyelib.data.transforms import augment, to_tensor
 from eyelib.devices import seeded
+from eyelib.errors import EyelibError
 from eyelib.experiments.cohort import cohort_table
 from eyelib.experiments.features import cached_features
 from eyelib.experiments.settings import Settings
 from eyelib.losses import student_loss
+from eyelib.models.baselines import Baseline, build_baseline
 from eyelib.models.deit import MultiscaleDeiT, TwoHeads
 from eyelib.models.lora import add_lora
 from eyelib.models.pretrained import load_vit
@@ -28,9 +30,20 @@ def build_student(settings: Settings, classes: int) -> MultiscaleDeiT:
     with seeded(settings.seed):
         vit = load_vit(settings.student, settings.image_size, settings.pretrained)
         model = MultiscaleDeiT(vit, classes, settings.patch_sizes, settings.blocks)
-        if settings.rank:
+        if settings.trains != "adapters":
+            model.requires_grad_(settings.trains == "all").heads.requires_grad_(True)
+        elif settings.rank:
             add_lora(model.encoder, settings.rank, settings.targets, settings.freeze_a)
     return model.eval()
+
+
+def build_classifier(settings: Settings, classes: int) -> MultiscaleDeiT | Baseline:
+    """The student, or the `baseline` that takes its place."""
+    if not settings.baseline:
+        return build_student(settings, classes)
+    shape = settings.image_size, settings.pretrained, settings.rank, settings.targets
+    with seeded(settings.seed):
+        return build_baseline(settings.baseline, classes, *shape)
 
 
 def build_teacher(settings: Settings) -> TeacherTrunk:
@@ -90,6 +103,8 @@ def untrained_tokens(manifest: Manifest, settings: Settings) -> Tensor:
 
 def probe_task(manifest: Manifest, settings: Settings) -> Task:
     """Fit the student's two heads to the labels, and leave its encoder as it is."""
+    if settings.baseline:
+        raise EyelibError("A probe is of the student's own tokens. Leave `baseline` out.")
     tokens, labels = untrained_tokens(manifest, settings), torch.from_numpy(manifest.labels)
     heads = TwoHeads(tokens.shape[-1], len(manifest.classes))
     return Task(
@@ -101,14 +116,14 @@ def probe_task(manifest: Manifest, settings: Settings) -> Task:
 
 
 def student_task(
-    model: MultiscaleDeiT, manifest: Manifest, settings: Settings, teacher: Task | None
+    model: MultiscaleDeiT | Baseline, manifest: Manifest, settings: Settings, teacher: Task | None
 ) -> Task:
     """Train `model` on augmented images, from their labels and from the fitted `teacher`."""
     images, device = load_images(manifest, settings.image_size), settings.device
     labels = torch.from_numpy(manifest.labels)
 
-    # A patch kernel's weights are tiny: at LoRA's rate, Adam would erase them in a few steps.
-    factors = {"scales": settings.embedding_rate, "encoder": 1.0, "heads": 1.0}
+    # Pretrained weights are small, a patch kernel's most of all: LoRA's rate would erase them.
+    factors = {"scales": settings.embedding_rate, "encoder": settings.encoder_rate, "heads": 1.0}
 
     trunk = build_teacher(settings) if teacher and not settings.cache_teacher else None
 
@@ -125,12 +140,13 @@ def student_task(
         augmented = augment(to_tensor(images[rows], device), settings.rotation)
         advice = ask(teacher, rows, augmented).to(device) if teacher else None
         truth = labels[rows].to(device)
-        return student_loss(model(augmented), truth, advice, settings.alpha, settings.temperature)
+        balance = settings.alpha, settings.temperature, settings.label_smoothing
+        return student_loss(model(augmented), truth, advice, *balance)
 
     return Task(
         model.to(device),
         manifest.labels,
         loss,
         logits=lambda rows: model.predict(to_tensor(images[rows], device)),
-        rate_factor=lambda name: factors[name.split(".")[0]],
+        rate_factor=lambda name: 1.0 if "lora_" in name else factors[name.split(".")[0]],
     )

@@ -100,7 +100,7 @@ def untrained_two_view(manifest: Manifest, settings: TwoViewSettings) -> Trained
     if len(manifest.views) < 2:
         raise EyelibError(f"{manifest.name} has one view. Use deepdrid, idrid, drtid or phantom.")
     cohort = cohort_table(manifest, settings)
-    views = load_views(manifest, settings.image_size, settings.enhance)
+    views = load_views(manifest, settings.image_size, settings.enhance, settings.single_view)
     model = build_model(settings, boxes=manifest.boxes is not None)
     task = two_view_task(model, views, manifest.labels, settings)
     return TrainedTwoView(task, cohort, manifest.classes, pd.DataFrame(), manifest, views, settings)

@@ -1,8 +1,8 @@
 """Every choice that shapes a run of paper 2, and the four named sizes."""
 
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from eyelib.data.fundus import Enhancement
 from eyelib.experiments.common_settings import VIT, CommonSettings, Count, Positive, sized
@@ -14,6 +14,12 @@ class TwoViewSettings(CommonSettings):
     federated: bool = Field(False, description="Train at several sites, through Flower")
     variant: Literal["m1", "m2", "m3", "m4"] = Field(
         "m3", description="Macula only, concatenation, cross-attention, or that with PSO"
+    )
+    single_view: Literal["macula", "disc", "whole"] = Field(
+        "macula", description="What m1 reads; whole is IDRiD's uncropped photograph"
+    )
+    only_network: Literal["cnn", "vit"] | None = Field(
+        None, description="Take the tokens from this network alone"
     )
     cross_attention: bool = Field(True, description="Off leaves m3 and m4 the plain sum of Eq. 3")
     fixed_weights: bool = Field(False, description="Hold both mixing weights at one half")
@@ -45,6 +51,14 @@ class TwoViewSettings(CommonSettings):
     weighted_sampling: bool = Field(False, description="Draw eyes by paper 1's Eq. 3")
     particles: int = Field(6, ge=2, description="The size of m4's swarm")
     iterations: Count = Field(6, description="The swarm's steps in each search")
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if self.single_view != "macula" and self.variant != "m1":
+            raise ValueError("`single_view` needs `variant` to be m1")
+        if self.only_network and self.variant == "m4":
+            raise ValueError("`only_network` fixes a weight that m4 would search. Use m3")
+        return self
 
     @property
     def trained_layers(self) -> str:

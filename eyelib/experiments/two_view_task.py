@@ -32,7 +32,9 @@ def build_model(settings: TwoViewSettings, boxes: bool) -> MVCAViT:
     with seeded(settings.seed):
         encoders = [_build_encoder(settings, boxes) for _ in range(count)]
         kinds = len(KINDS) if boxes else 0
-        return MVCAViT(encoders, fusion, len(GRADES), kinds, settings.image_size).eval()
+        model = MVCAViT(encoders, fusion, len(GRADES), kinds, settings.image_size)
+    model.only_network = settings.only_network
+    return model.eval()
 
 
 def _build_encoder(settings: TwoViewSettings, boxes: bool) -> ViewEncoder:

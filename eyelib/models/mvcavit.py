@@ -51,6 +51,7 @@ class MVCAViT(nn.Module):
         self.cross = nn.ModuleList(CrossAttention(WIDTH) for _ in range(ways))
         self.join = nn.Linear(4 * WIDTH, 2 * WIDTH) if fusion == "concatenation" else None
         self.mix_logits = nn.Parameter(torch.zeros(2))
+        self.only_network: str | None = None  # "cnn" or "vit" takes all the second weight
         self.grade_head = nn.Linear(2 * WIDTH, grades)
         nn.init.zeros_(self.grade_head.weight)
         self.box_head = BoxHead(kinds) if kinds else None
@@ -58,7 +59,10 @@ class MVCAViT(nn.Module):
     @property
     def mix(self) -> Tensor:
         """The macula's weight and the CNN's, between 0 and 1. The disc and ViT get the rest."""
-        return self.mix_logits.sigmoid()
+        mix = self.mix_logits.sigmoid()
+        if self.only_network:
+            return torch.stack([mix[0], mix.new_tensor(float(self.only_network == "cnn"))])
+        return mix
 
     def encode(self, eyes: Tensor, lowers: Sequence[Callable[[Tensor], Lower]] = ()) -> Features:
         """`Features` (B, views, ...). `lowers` may stand in for each encoder's `lower`."""

@@ -25,15 +25,17 @@ def test_a_chapter_and_its_solutions_run(path, tmp_path, monkeypatch):
     notebook.cells += [nbformat.v4.new_code_cell(code) for code in solutions]
     nbformat.write(notebook, tmp_path / path.name)
 
-    parameters = {"size": "smoke", "fold": 1, "seed": 2, "out": "run"}
+    keeps = "out" in papermill.inspect_notebook(path)
+    parameters = {"size": "smoke", "fold": 1, "seed": 2} | ({"out": "run"} if keeps else {})
     executed = papermill.execute_notebook(tmp_path / path.name, None, parameters, cwd=tmp_path)
 
     outputs = [output for cell in executed.cells for output in cell.get("outputs", [])]
     assert [output.text for output in outputs if output.get("name") == "stderr"] == []
     assert any("image/png" in output.get("data", {}) for output in outputs)
     assert all(cell.outputs for cell in executed.cells[-len(solutions) :])
-    settings = load_run(tmp_path / "run").record["settings"]
-    assert (settings["size"], settings["fold"], settings["seed"]) == ("smoke", 1, 2)
+    if keeps:
+        settings = load_run(tmp_path / "run").record["settings"]
+        assert (settings["size"], settings["fold"], settings["seed"]) == ("smoke", 1, 2)
 
 
 def test_chapter_12_explains_run_folders(

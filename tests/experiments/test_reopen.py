@@ -42,11 +42,15 @@ def test_a_run_from_a_gpu_opens_on_the_cpu_and_is_not_written_to(phantom, folder
 
 def test_a_two_view_run_opens(eyes, smoke_two_view, tmp_path):
     train_two_view(eyes, smoke_two_view, tmp_path)
+    later = ("single_view", "only_network")
+    old = edited(tmp_path, tmp_path / "old", lambda record: [*map(record["settings"].pop, later)])
     assert_predicts_as_recorded(open_run(tmp_path, eyes, "cpu"), tmp_path)
+    assert_predicts_as_recorded(train_two_view(eyes, smoke_two_view, old), tmp_path)
 
 
-def test_a_folder_from_before_cache_teacher_opens_both_ways(phantom, smoke, folder, tmp_path):
-    old = edited(folder, tmp_path / "old", lambda record: record["settings"].pop("cache_teacher"))
+def test_a_folder_from_before_later_settings_opens_both_ways(phantom, smoke, folder, tmp_path):
+    later = ("cache_teacher", "baseline", "trains", "encoder_rate", "label_smoothing")
+    old = edited(folder, tmp_path / "old", lambda record: [*map(record["settings"].pop, later)])
     assert_predicts_as_recorded(open_run(old, phantom, "cpu"), folder)
     assert_predicts_as_recorded(train(phantom, smoke.but(fold=2), old), folder)
     with pytest.raises(EyelibError, match="`cache_teacher`: True there, False here"):

@@ -13,7 +13,8 @@ from eyelib.experiments.lower_cache import encoding
 from eyelib.experiments.mixing import Fitness, held_out_rows
 from eyelib.experiments.two_view import train_two_view
 from eyelib.experiments.two_view_settings import two_view_settings
-from eyelib.experiments.two_view_task import build_model
+from eyelib.experiments.two_view_task import build_model, composite_loss
+from eyelib.models.mvcavit import Outputs
 from eyelib.models.pretrained import weights_file
 from eyelib.runs import RunWriter, load_run
 from eyelib.training import probabilities
@@ -177,3 +178,42 @@ def test_an_accelerator_repeats_itself_and_agrees_with_the_cpu(
     assert same_bits(there, again)
     rows = rows_of(here.cohort, "validation")
     np.testing.assert_allclose(*(probabilities(one.task, rows) for one in (here, there)), atol=0.05)
+
+
+def test_equations_13_15_and_16_by_hand(smoke_two_view):
+    model = torch.nn.Linear(2, 1, bias=False)
+    model.weight.data = torch.tensor([[3.0, 4.0]])
+    outputs = Outputs(torch.tensor([[1.0, 3.0]]).log(), None)  # the second grade gets 3/4
+    settings = smoke_two_view.but(grade_weight=2, penalty_weight=0.01)
+    terms = composite_loss(model, outputs, torch.tensor([1]), [], settings)
+    assert terms.tolist() == pytest.approx([-2 * np.log(0.75), 0, 0.01 * 25])
+
+
+@pytest.mark.parametrize(("kept", "other"), [("cnn", "vit"), ("vit", "cnn")])
+def test_with_one_network_the_other_changes_nothing(smoke_two_view, kept, other):
+    model = build_model(smoke_two_view.but(only_network=kept), boxes=False)
+    torch.nn.init.normal_(model.grade_head.weight)
+    features = model.encode(torch.rand(1, 2, 3, 64, 64))
+
+    def grades(**noise):
+        return model.decode(features._replace(**noise), model.mix).grades
+
+    noise = torch.randn_like(features.cnn)
+    assert torch.equal(grades(**{other: noise}), grades())
+    assert not torch.equal(grades(**{kept: noise}), grades())
+
+
+def test_m1_can_read_the_disc_view_or_the_whole_photograph(eyes, smoke_two_view):
+    def views(manifest, first):
+        settings = smoke_two_view.but(variant="m1", single_view=first)
+        return two_view.untrained_two_view(manifest, settings).views
+
+    usual, disc = views(eyes, "macula"), views(eyes, "disc")
+    assert np.array_equal(disc.images[:, 0], usual.images[:, 1])
+    assert np.array_equal(disc.windows[:, 0], usual.windows[:, 1])
+    for ours, theirs in zip(disc.lesions, usual.lesions, strict=True):
+        assert ours[0] is theirs[1] is None or np.array_equal(ours[0].boxes, theirs[1].boxes)
+    cropped = replace(eyes, table=eyes.table.assign(disc_x=0.9, disc_y=0.5))
+    assert np.array_equal(views(cropped, "whole").images, usual.images)
+    with pytest.raises(EyelibError, match="can't be 'whole'"):
+        views(eyes, "whole")

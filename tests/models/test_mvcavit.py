@@ -4,7 +4,7 @@ from torch.nn.functional import scaled_dot_product_attention
 
 from eyelib.experiments.two_view_settings import two_view_settings
 from eyelib.experiments.two_view_task import build_model
-from eyelib.models.cost import count_cost
+from eyelib.models.cost import TensorMemory, count_cost
 from eyelib.models.mvcavit import CrossAttention
 
 EYES = torch.rand(3, 2, 3, 64, 64, generator=torch.Generator().manual_seed(0))
@@ -61,3 +61,12 @@ def test_the_cost_matches_the_networks_published_sizes():
     # timm lists 11.2 and 5.5 million without their heads, and 1.82 and 1.26 G multiplications.
     assert cost["million parameters"] == pytest.approx(2 * (11.2 + 5.5), rel=0.03)
     assert cost["GFLOPs for an eye"] == pytest.approx(2 * 2 * (1.82 + 1.26), rel=0.03)
+
+
+def test_peak_memory_counts_new_tensors_while_they_live_and_no_views():
+    given = torch.zeros(1000)
+    with TensorMemory() as memory:
+        for _ in range(3):
+            doubled = (given + 1).view(10, 100) * 2
+            del doubled
+    assert (memory.peak, memory.held) == (2 * 4000, 0)

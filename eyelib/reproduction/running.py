@@ -1,0 +1,144 @@
+"""Run the folds that `results/` lacks, and record each one as it ends."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import pandas as pd
+from filelock import FileLock
+from joblib import Parallel, delayed
+
+from eyelib.box_metrics import box_outcomes
+from eyelib.data.catalogue import load_dataset
+from eyelib.data.manifest import Manifest
+from eyelib.errors import EyelibError, bullet_list
+from eyelib.experiments.federated_deit import train
+from eyelib.experiments.map_study import record_map_scores
+from eyelib.experiments.running import Trained
+from eyelib.experiments.settings import Settings
+from eyelib.experiments.two_view import TrainedTwoView, train_two_view
+from eyelib.experiments.two_view_settings import TwoViewSettings
+from eyelib.recorded import add_fold, recorded_folds
+from eyelib.reproduction.cost import measure_costs
+from eyelib.reproduction.listing import EVERYTHING, variants_of, without_data
+from eyelib.reproduction.studies import STUDIES
+from eyelib.runs import load_run, write_table
+from eyelib.storage import cache_folder, digest
+
+SEARCH = "search.csv"
+RATES, SEARCH_ROUNDS = (2.5e-4, 5e-4, 1e-3, 2e-3, 4e-3), 2
+MAY_DIFFER = {"fold", "device", "precision"}  # between the folds of one recorded run
+
+
+@dataclass(frozen=True)
+class Reproduction:
+    """Where studies go: numbers to `home/results`, and run folders to `home/runs/reproduce`."""
+
+    home: Path
+    size: str = "full"
+    device: str = "auto"
+
+    def run(self, names: Sequence[str], folds: Sequence[int] = (), jobs: int = 1) -> Iterator[str]:
+        """Run the studies, with a line for each fold. One that can't run doesn't stop the rest."""
+        work = [
+            (name, fold)
+            for name, variant in variants_of(names).items()
+            for fold in variant.folds
+            if not folds or fold in folds
+        ]
+        for name in without_data() if EVERYTHING in names else []:
+            yield f"{name}: not run, because the data folder has no {STUDIES[name].dataset}"
+        if {"cost", EVERYTHING} & set(names):
+            yield measure_costs(self.home / "results", self.size, self.device)
+        elif not work:
+            raise EyelibError("That run has only fold 0. Leave `--fold` out.")
+        failures: dict[str, list[str]] = {}  # by their cause
+        # joblib shares the cores among the jobs, and runs a single job in this process.
+        parallel = Parallel(jobs, batch_size=1, return_as="generator")
+        lines = parallel(delayed(self._attempt)(*one) for one in work)
+        for (name, fold), line in zip(work, lines, strict=True):
+            if isinstance(line, EyelibError):
+                failures.setdefault(str(line), []).append(name)
+                line = f"{name}, fold {fold}: not run"
+            yield line
+        if failures:
+            causes = (f"{', '.join(dict.fromkeys(own))}: {why}" for why, own in failures.items())
+            raise EyelibError("\n\n".join(["Some runs weren't made.", *causes]))
+
+    def _attempt(self, name: str, fold: int) -> str | EyelibError:
+        try:
+            return self.run_fold(name, fold)
+        except EyelibError as error:
+            return error
+
+    def run_fold(self, name: str, fold: int) -> str:
+        """Bring one fold of the recorded run `name` ("study/variant") to its end."""
+        study_name, variant = name.split("/")
+        study, recorded = STUDIES[study_name], self.home / "results" / name
+        manifest = load_dataset(study.dataset)
+        settings = study.settings(variant, self.size).but(device=self.device)
+        if study.searches_rate:
+            with _lock(recorded / SEARCH):
+                settings = settings.but(learning_rate=_best_rate(manifest, settings, recorded))
+        settings = settings.but(fold=fold, learning_rate=settings.peak_rate)
+        _refuse_a_mixture(recorded, manifest, settings)
+        if fold in recorded_folds(recorded):
+            return f"{name}, fold {fold}: recorded already"
+        folder = self.home / "runs" / "reproduce" / name / f"fold-{fold}"
+        trained, boxes = _train(manifest, settings, folder), None
+        if isinstance(trained, TrainedTwoView) and manifest.boxes is not None:
+            boxes = box_outcomes(trained.found_boxes("test"), trained.true_boxes("test"))
+        if study.variants[variant].maps:
+            record_map_scores(trained, manifest, recorded)
+        run = load_run(folder)
+        with _lock(recorded):
+            if fold not in recorded_folds(recorded):
+                add_fold(recorded, run, boxes)
+        measure = "kappa" if isinstance(trained, TrainedTwoView) else "macro_f1"
+        score = run.record["metrics"]["validation"][measure]
+        return f"{name}, fold {fold}: validation {measure} {score or 0:.3f}"
+
+
+def _train(manifest: Manifest, settings: Settings | TwoViewSettings, out: Path | None) -> Trained:
+    if isinstance(settings, Settings):
+        return train(manifest, settings, out, reuse=True)
+    return train_two_view(manifest, settings, out, reuse=True)
+
+
+def _best_rate(manifest: Manifest, settings: Settings | TwoViewSettings, recorded: Path) -> float:
+    """The rate whose short run does best on fold 0's validation images. No test fold is scored."""
+    if not (recorded / SEARCH).exists():
+        trials = []
+        for rate in RATES:
+            short = settings.but(learning_rate=rate, rounds=SEARCH_ROUNDS)
+            scores = _train(manifest, short, None).scores()
+            trials.append((rate, scores["macro_f1"], scores["loss"]))
+        recorded.mkdir(parents=True, exist_ok=True)
+        columns = ["learning_rate", "validation_macro_f1", "validation_loss"]
+        write_table(recorded / SEARCH, pd.DataFrame(trials, columns=columns))
+    tried = pd.read_csv(recorded / SEARCH).set_index("learning_rate")
+    return float(tried["validation_macro_f1"].idxmax())
+
+
+def _refuse_a_mixture(
+    recorded: Path, manifest: Manifest, settings: Settings | TwoViewSettings
+) -> None:
+    wanted = settings.model_dump(mode="json", exclude=MAY_DIFFER)
+    for run in recorded_folds(recorded).values():
+        had = run.record["settings"]
+        differences = [
+            f"`{name}`: {had.get(name)!r} there, {value!r} here"
+            for name, value in wanted.items()
+            if had.get(name) != value
+        ]
+        if run.record["data"]["fingerprint"] != manifest.fingerprint:
+            differences.append(f"it ran on another copy of {manifest.name}")
+        if differences:
+            raise EyelibError(
+                f"{recorded} holds a different run, and was left as it is. Add `--into FOLDER` to "
+                f"record yours beside it, or delete it first:{bullet_list(differences)}"
+            )
+
+
+def _lock(path: Path) -> FileLock:
+    return FileLock(cache_folder("locks") / digest(str(path.resolve())))

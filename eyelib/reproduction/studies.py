@@ -1,0 +1,195 @@
+"""What each study runs, and the comparisons that it was designed to make."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from eyelib.experiments.settings import BASELINE_NAMES, Settings, settings_for
+from eyelib.experiments.two_view_settings import TwoViewSettings, two_view_settings
+
+ALL_FOLDS = (0, 1, 2, 3, 4)
+COST = "cost/two_view.csv"  # the one study that trains nothing
+Side = str | tuple[str, ...]  # recorded runs: "a+b" averages probabilities, and a tuple scores
+
+
+@dataclass(frozen=True)
+class Variant:
+    """One recorded run. `minutes` is a rough cost for a fold on 2 cores, in float32."""
+
+    minutes: float
+    changes: dict[str, Any] = field(default_factory=dict)
+    folds: tuple[int, ...] = ALL_FOLDS
+    maps: bool = False  # chapter 12's scores are recorded too
+    economy: dict[str, Any] = field(default_factory=dict)  # how it is cheaper, at the size `full`
+
+
+@dataclass(frozen=True)
+class Study:
+    """Variants on one data set. Each contrast is the first side's score less the second's."""
+
+    question: str
+    dataset: str
+    variants: dict[str, Variant]
+    contrasts: dict[str, tuple[Side, Side]] = field(default_factory=dict)
+    measures: tuple[str, ...] = ("macro_f1",)
+    searches_rate: bool = False
+
+    def settings(self, variant: str, size: str = "full") -> Settings | TwoViewSettings:
+        """The settings of a variant's fold 0, before any search for its rate."""
+        own = self.variants[variant]
+        changes = (own.economy if size == "full" else {}) | own.changes
+        if self.dataset in ("octdl", "eye_disease"):
+            return settings_for(size, **changes)
+        return two_view_settings(size, self.dataset == "idrid", **changes)
+
+
+def _small(minutes: float = 11, **changes: object) -> Variant:
+    return Variant(minutes, changes, economy={"image_size": 128, "rounds": 10})
+
+
+def _lesions(minutes: float = 8, **changes: object) -> Variant:
+    return Variant(minutes, changes, economy={"image_size": 256, "rounds": 8})
+
+
+def _baselines(dataset: str, study: str) -> Study:
+    minutes = {"dinov2": 55, "vit_mae": 130, "swin": 130, "efficientformer": 45, "cvt": 45}
+    rivals = {
+        name: _small(minutes.get(name, 11), baseline=name, federated=False, alpha=1)
+        for name in BASELINE_NAMES
+    }
+    return Study(
+        "Does paper 1's model beat ordinary networks?",
+        dataset,
+        {"proposed": _small(federated=False), **rivals},
+        {f"over {name}": (f"{study}/proposed", f"{study}/{name}") for name in rivals},
+        searches_rate=True,
+    )
+
+
+def _m1_to_m4(study: str) -> dict[str, tuple[Side, Side]]:
+    return {f"M{n + 1} over M{n}": (f"{study}/m{n + 1}", f"{study}/m{n}") for n in (1, 2, 3)}
+
+
+WHOLE, SKEWED, SITES = "parts/whole", {"partition": "dirichlet"}, range(1, 6)
+GRADERS = {f"m{n}": Variant(15 if n == 1 else 25, {"variant": f"m{n}"}) for n in (1, 2, 3, 4)}
+PARTS = {
+    "the second scale": ("one_scale", _small(9, patch_sizes=(16,))),
+    "weighted sampling": ("unweighted", _small(weighted_sampling=False)),
+    "distillation": ("no_teacher", _small(alpha=1)),
+    "distillation over label smoothing": ("smoothing", _small(alpha=1, label_smoothing=0.1)),
+    "LoRA over the heads alone": ("heads_only", _small(6, trains="heads")),
+    "LoRA over full fine-tuning": ("fine_tuned", _small(16, trains="all")),
+    "Q and K over Q and V": ("query_value", _small(targets=("query", "value"))),
+}
+ALONE = {
+    f"{mix}_site_{site}": _small(3, federated=False, only_site=site, **changes)
+    for mix, changes in {"iid": {}, "skewed": SKEWED}.items()
+    for site in SITES
+}
+
+STUDIES = {
+    "octdl": Study(
+        "Paper 1's whole method, and the model whose heat maps are scored",
+        "octdl",
+        {
+            "federated": Variant(55),
+            "pooled": Variant(
+                25, {"federated": False, "alpha": 1}, (0,), True, {"image_size": 128, "rounds": 8}
+            ),
+        },
+    ),
+    "parts": Study(
+        "What does each part of paper 1 add?",
+        "octdl",
+        {"whole": _small(), **dict(PARTS.values())},
+        {part: (WHOLE, f"parts/{without}") for part, (without, _) in PARTS.items()},
+    ),
+    "split": Study(
+        "How much does a split by image flatter?",
+        "octdl",
+        {"by_image": _small(split_by="image")},
+        {"by image over by group": ("split/by_image", WHOLE)},
+    ),
+    "sites": Study(
+        "Pooled, alone or federated, with like and unlike sites",
+        "octdl",
+        {
+            "pooled": _small(federated=False),
+            "skewed": _small(partition="dirichlet"),
+            "iid_frozen_a": _small(freeze_a=True),
+            "skewed_frozen_a": _small(partition="dirichlet", freeze_a=True),
+            **ALONE,
+        },
+        {
+            f"{mix}: {name}": sides
+            for mix, federated in {"iid": WHOLE, "skewed": "sites/skewed"}.items()
+            for name, sides in {
+                "federated over alone": (federated, tuple(f"sites/{mix}_site_{n}" for n in SITES)),
+                "pooled over federated": ("sites/pooled", federated),
+                "frozen A over averaged A": (f"sites/{mix}_frozen_a", federated),
+            }.items()
+        },
+    ),
+    "baselines": _baselines("octdl", "baselines"),
+    "deepdrid": Study(
+        "What do paper 2's second view, fusion and two networks add to grading?",
+        "deepdrid",
+        {
+            **GRADERS,
+            "disc": Variant(15, {"variant": "m1", "single_view": "disc"}),
+            "cnn": Variant(25, {"only_network": "cnn"}),
+            # Frozen, the ViT would be only a probe beside a CNN that learns.
+            "vit": Variant(60, {"only_network": "vit", "trains": "heads", "rank": 8}),
+        },
+        _m1_to_m4("deepdrid")
+        | {
+            "macula over disc": ("deepdrid/m1", "deepdrid/disc"),
+            "M3 over the mean of two views": ("deepdrid/m3", "deepdrid/m1+deepdrid/disc"),
+            "M3 over the CNN alone": ("deepdrid/m3", "deepdrid/cnn"),
+            "M3 over the ViT alone": ("deepdrid/m3", "deepdrid/vit"),
+        },
+        ("kappa", "accuracy"),
+    ),
+    "idrid": Study(
+        "Paper 2's model with boxes, and its heat maps",
+        "idrid",
+        {"m3": Variant(45, folds=(0,), maps=True)},
+        measures=("ap50", "kappa"),
+    ),
+    "lesions": Study(
+        "What do the second view and fusion add to the boxes?",
+        "idrid",
+        {
+            **{name: _lesions(variant=name) for name in GRADERS},
+            "whole": _lesions(5, variant="m1", single_view="whole"),
+        },
+        _m1_to_m4("lesions") | {"M3 over the whole photograph": ("lesions/m3", "lesions/whole")},
+        ("iou_all", "ap50", "kappa"),
+    ),
+    "joint_grades": Study(
+        "Do the boxes help the grade?",
+        "idrid",
+        {"grades_only": _lesions(box_weight=0)},
+        {"joint over grades alone": ("lesions/m3", "joint_grades/grades_only")},
+        ("macro_f1", "kappa"),
+    ),
+    "joint_boxes": Study(
+        "Does the grade help the boxes?",
+        "idrid",
+        {"boxes_only": _lesions(grade_weight=0)},
+        {"joint over boxes alone": ("lesions/m3", "joint_boxes/boxes_only")},
+        ("iou_all", "ap50"),
+    ),
+    "eye_disease": Study(
+        "Paper 1's whole method on its second data set",
+        "eye_disease",
+        {"federated": Variant(40), "by_image": Variant(40, {"split_by": "image"})},
+    ),
+    "eye_baselines": _baselines("eye_disease", "eye_baselines"),
+    "drtid": Study(
+        "Paper 2's grading on its own data set",
+        "drtid",
+        {name: Variant(2 * one.minutes, one.changes) for name, one in GRADERS.items()},
+        _m1_to_m4("drtid"),
+        ("kappa", "accuracy"),
+    ),
+}

@@ -1,0 +1,81 @@
+"""A study's scores and contrasts, from the out-of-fold predictions of its finished variants."""
+
+from pathlib import Path
+
+import pandas as pd
+
+from eyelib.fold_tests import by_fold, mcnemar, t_interval, wilcoxon
+from eyelib.recorded import recorded_folds, recorded_outcomes
+from eyelib.reproduction.studies import ALL_FOLDS, STUDIES, Side
+from eyelib.resampling import Outcomes, difference, interval
+
+
+def finished(results: Path, side: Side) -> list[Outcomes]:
+    """The models of one side of a contrast, or none until each has all five folds."""
+    models = []
+    for name in [side] if isinstance(side, str) else side:
+        folders = [results / part for part in name.split("+")]
+        if any(tuple(recorded_folds(folder)) != ALL_FOLDS for folder in folders):
+            return []
+        models.append(_averaged([recorded_outcomes(folder) for folder in folders]))
+    return models
+
+
+def score_rows(results: Path, study: str, measure: str) -> pd.DataFrame:
+    """Each finished variant's `mean`, `low` and `high`, and how far its validation curve moved."""
+    rows = {}
+    for variant in STUDIES[study].variants:
+        if models := finished(results, f"{study}/{variant}"):
+            gain = late_gain(results / study / variant)
+            rows[variant] = interval(models, measure) | {"late gain": gain}
+    return pd.DataFrame.from_dict(rows, "index", columns=["mean", "low", "high", "late gain"])
+
+
+def late_gain(folder: Path) -> float:
+    """What validation accuracy gained in the last quarter of the rounds. Near 0 is levelled off."""
+    curves = [run.history["validation_accuracy"] for run in recorded_folds(folder).values()]
+    return sum(c.iloc[-1] - c.iloc[max(0, len(c) * 3 // 4 - 1)] for c in curves) / len(curves)
+
+
+def contrast(results: Path, study: str, name: str, measure: str) -> dict[str, float] | None:
+    """A paired difference, corrected for all that the study set out to test. None if unfinished."""
+    planned = STUDIES[study]
+    first, second = (finished(results, side) for side in planned.contrasts[name])
+    if not (first and second):
+        return None
+    return difference(first, second, measure, len(planned.contrasts) * len(planned.measures))
+
+
+def contrast_rows(results: Path, study: str, measure: str) -> pd.DataFrame:
+    """`contrast`, for each of a study's that is finished."""
+    rows = {name: contrast(results, study, name, measure) for name in STUDIES[study].contrasts}
+    found = {name: row for name, row in rows.items() if row}
+    return pd.DataFrame.from_dict(found, "index", columns=["mean", "low", "high"])
+
+
+def usual_tests(first: Outcomes, second: Outcomes, measure: str) -> dict[str, float]:
+    """The t-interval of the folds' differences, and two p-values, all uncorrected."""
+    gaps = by_fold(first, measure) - by_fold(second, measure)
+    ends = {f"t-interval, {end}": t_interval(gaps)[end] for end in ("low", "high")}
+    return ends | {"Wilcoxon's p": wilcoxon(gaps), "McNemar's p": mcnemar(first, second)["p"]}
+
+
+def usual_test_rows(results: Path) -> pd.DataFrame:
+    """`usual_tests`, for each finished contrast of two models, by its study's first measure."""
+    rows = {}
+    for name, study in STUDIES.items():
+        for title, sides in study.contrasts.items():
+            first, second = (finished(results, side) for side in sides)
+            # A split by image has other folds, so its folds can't be paired.
+            if name != "split" and len(first) == len(second) == 1:
+                rows[f"{name}: {title}"] = usual_tests(first[0], second[0], study.measures[0])
+    return pd.DataFrame(rows).T
+
+
+def _averaged(models: list[Outcomes]) -> Outcomes:
+    if len(models) == 1:
+        return models[0]
+    tables = [model.predictions.set_index("id") for model in models]
+    chances = pd.concat(table.filter(regex="^p_") for table in tables).groupby("id").mean()
+    answers = chances.idxmax(axis=1).str.removeprefix("p_")
+    return Outcomes(tables[0].assign(**chances, predicted=answers).reset_index())

@@ -1,0 +1,157 @@
+"""Scores of out-of-fold predictions, with intervals from drawing whole groups again."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from eyelib.errors import EyelibError
+
+DRAWS = 4000
+BOX_MEASURES = ("ap50", "iou_all", "iou_matched")
+
+
+@dataclass(frozen=True)
+class Outcomes:
+    """A model's answers: the columns of `predictions.csv`, and any `box_outcomes`."""
+
+    predictions: pd.DataFrame
+    boxes: pd.DataFrame | None = None
+
+
+def group_draws(groups: int) -> np.ndarray:
+    """How often each draw takes each group (1 + DRAWS, groups). Row 0 is the data as they are."""
+    counts = np.random.default_rng(0).multinomial(groups, np.full(groups, 1 / groups), DRAWS)
+    return np.vstack([np.ones(groups), counts])
+
+
+def interval(models: Outcomes | Sequence[Outcomes], measure: str) -> dict[str, float]:
+    """The `mean` score of one model or several, and its 95% interval from `low` to `high`."""
+    return _ends(_drawn_scores(models, measure, _groups_of(models)), tests=1)
+
+
+def difference(
+    first: Outcomes | Sequence[Outcomes],
+    second: Outcomes | Sequence[Outcomes],
+    measure: str,
+    tests: int = 1,
+) -> dict[str, float]:
+    """`first`'s score less `second`'s. Both get the same draws, of `second`'s groups.
+
+    With several `tests`, each interval widens so that all hold together at 95% (Bonferroni).
+    """
+    groups = _groups_of(second)
+    gaps = _drawn_scores(first, measure, groups) - _drawn_scores(second, measure, groups)
+    return _ends(gaps, tests)
+
+
+def observed(model: Outcomes, measure: str) -> float:
+    """The score itself, with no draws."""
+    together = pd.Series(0, model.predictions["id"])
+    return float(weighted_scores(model, measure, together, np.ones((1, 1)))[0])
+
+
+def weighted_scores(
+    model: Outcomes, measure: str, groups: pd.Series, counts: np.ndarray
+) -> np.ndarray:
+    """`measure` for each row of `counts`. `groups` gives each id's column there."""
+    table = model.predictions
+    if len(table) != len(groups) or set(table["id"]) != set(groups.index):
+        raise EyelibError("These predictions are of different images, so they can't be paired.")
+    with np.errstate(divide="ignore", invalid="ignore"):  # a draw may lack a rare class
+        if measure in BOX_MEASURES:
+            if model.boxes is None:
+                raise EyelibError(f"`{measure}` needs boxes, and this model has none.")
+            return _box_scores(model.boxes, measure, groups, counts)
+        chances = table.filter(regex="^p_")
+        classes = chances.columns.str.removeprefix("p_")
+        group, truth = groups[table["id"]].to_numpy(), classes.get_indexer(pd.Index(table["label"]))
+        if measure == "auc":
+            weights = counts[:, group]
+            aucs = [_auc(truth == c, chances.to_numpy()[:, c], weights) for c in np.unique(truth)]
+            return _mean_of_defined(np.stack(aucs, axis=1))
+        confusions = np.zeros((counts.shape[1], len(classes), len(classes)))
+        np.add.at(confusions, (group, truth, classes.get_indexer(pd.Index(table["predicted"]))), 1)
+        return _from_confusions(np.tensordot(counts, confusions, axes=1), measure)
+
+
+def _groups_of(models: Outcomes | Sequence[Outcomes]) -> pd.Series:
+    table = _listed(models)[0].predictions
+    return pd.Series(pd.factorize(table["group"], sort=True)[0], table["id"])
+
+
+def _listed(models: Outcomes | Sequence[Outcomes]) -> Sequence[Outcomes]:
+    return [models] if isinstance(models, Outcomes) else models
+
+
+def _drawn_scores(
+    models: Outcomes | Sequence[Outcomes], measure: str, groups: pd.Series
+) -> np.ndarray:
+    counts = group_draws(groups.nunique())
+    return np.mean([weighted_scores(one, measure, groups, counts) for one in _listed(models)], 0)
+
+
+def _ends(scores: np.ndarray, tests: int) -> dict[str, float]:
+    low, high = pd.Series(scores[1:]).quantile([0.025 / tests, 1 - 0.025 / tests])
+    return {"mean": float(scores[0]), "low": low, "high": high}
+
+
+def _from_confusions(confusions: np.ndarray, measure: str) -> np.ndarray:
+    """As `Tally` scores one matrix, but for thousands (draws, true, predicted) at once."""
+    right, true, said = confusions.diagonal(0, 1, 2), confusions.sum(2), confusions.sum(1)
+    images = true.sum(1)
+    if measure == "accuracy":
+        return right.sum(1) / images
+    if measure == "kappa":
+        penalty = np.subtract.outer(*[np.arange(true.shape[1])] * 2) ** 2
+        by_chance = np.einsum("di,ij,dj->d", true, penalty, said) / images
+        return 1 - (penalty * confusions).sum((1, 2)) / by_chance
+    average, kind = measure.split("_")
+    out_of = {"precision": said, "recall": true, "f1": (true + said) / 2}[kind]
+    weights = {"macro": true + said > 0, "weighted": true}[average]
+    return np.average(np.nan_to_num(right / out_of), axis=1, weights=weights)
+
+
+def _auc(positive: np.ndarray, chances: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """The share of pairs in which the case outranks the non-case. A tie counts one half."""
+    order = np.argsort(chances[~positive])
+    others = chances[~positive][order]
+    below = np.pad(weights[:, ~positive][:, order].cumsum(axis=1), [(0, 0), (1, 0)])
+    beaten = sum(below[:, others.searchsorted(chances[positive], s)] for s in ("left", "right")) / 2  # type: ignore[call-overload]
+    cases = weights[:, positive]
+    return (cases * beaten).sum(axis=1) / cases.sum(axis=1) / below[:, -1]
+
+
+def _box_scores(
+    boxes: pd.DataFrame, measure: str, groups: pd.Series, counts: np.ndarray
+) -> np.ndarray:
+    boxes = boxes.assign(group=groups[boxes["id"]].to_numpy())
+
+    def total(rows: pd.DataFrame, weights: pd.Series | None = None) -> np.ndarray:
+        return counts @ np.bincount(rows["group"], weights, counts.shape[1])
+
+    true, found = boxes[boxes["score"].isna()], boxes.dropna(subset="score")
+    if measure != "ap50":
+        out_of = true if measure == "iou_all" else found[found["iou"] > 0]
+        return total(found, found["iou"]) / total(out_of)
+    by_kind = [
+        _summed_precision(found[found["kind"] == kind], counts) / total(own)
+        for kind, own in true.groupby("kind")
+    ]
+    return _mean_of_defined(np.stack(by_kind, axis=1))
+
+
+def _summed_precision(found: pd.DataFrame, counts: np.ndarray) -> np.ndarray:
+    """The precision at each hit, with dips filled in, added over the hits."""
+    ranked = found.sort_values("score", ascending=False, kind="stable")
+    hit, group = ranked["hit"].to_numpy(bool), ranked["group"].to_numpy()
+    since_last = np.zeros((counts.shape[1], hit.sum() + 1))  # each group's boxes up to each hit
+    np.add.at(since_last, (group, hit.cumsum() - hit), 1)
+    hits, so_far = counts[:, group[hit]], counts @ since_last.cumsum(axis=1)[:, :-1]
+    precision = np.nan_to_num(hits.cumsum(axis=1) / so_far)
+    return (hits * np.maximum.accumulate(precision[:, ::-1], axis=1)[:, ::-1]).sum(axis=1)
+
+
+def _mean_of_defined(scores: np.ndarray) -> np.ndarray:
+    return np.nansum(scores, axis=1) / np.isfinite(scores).sum(axis=1)

@@ -1,0 +1,43 @@
+import numpy as np
+import pytest
+import torch
+
+from eyelib.experiments.federated_deit import train, untrained_student
+from eyelib.experiments.reopen import open_run
+from eyelib.experiments.settings import BASELINE_NAMES
+from eyelib.models.baselines import BASELINES
+from eyelib.training import Learner, Recipe, trainable_weights
+
+
+def stepped(phantom, settings):
+    """The names of all the tensors that two steps change. The first wakes the zeroed head."""
+    task = untrained_student(phantom, settings).task
+    before = {name: tensor.clone() for name, tensor in task.model.state_dict().items()}
+    learner = Learner(task, Recipe(1, 1, 1, 0.01, 0, False), np.array([0, 100]), np.array([1]))
+    weights, _, losses = learner.train_round(1, trainable_weights(task.model), {})
+    assert np.isfinite(losses["loss"] + learner.validate(weights).loss_sum)
+    after = task.model.state_dict()
+    changed = {name for name in before if not torch.equal(before[name], after[name])}
+    assert changed <= set(weights), "a run folder would lose these"
+    return changed
+
+
+@pytest.mark.parametrize("name", sorted({*BASELINE_NAMES, *BASELINES}))
+def test_each_baseline_builds_and_its_encoder_learns(phantom, smoke, name):
+    changed = stepped(phantom, smoke.but(baseline=name))
+    encoder = [key for key in changed if key.startswith("encoder")]
+    assert encoder
+    assert all(("lora_" in key) == BASELINES[name].lora for key in encoder)
+
+
+def test_the_student_can_train_its_heads_alone_or_everything(phantom, smoke):
+    assert all(name.startswith("heads") for name in stepped(phantom, smoke.but(trains="heads")))
+    everything = stepped(phantom, smoke.but(trains="all"))
+    assert {"encoder.1.mlp.fc1.weight", "scales.0.kernel"} <= everything
+    assert not any("lora_" in name for name in everything)
+
+
+def test_a_baseline_reopens(phantom, smoke, tmp_path):
+    settings = smoke.but(baseline="resnet", alpha=1, federated=False, rounds=1)
+    trained = train(phantom, settings, tmp_path)
+    assert open_run(tmp_path, phantom, "cpu").scores() == trained.scores()

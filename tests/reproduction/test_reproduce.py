@@ -1,0 +1,184 @@
+"""`eyelib reproduce`, on drawn folders in the layouts of the two sets that we don't have."""
+
+import shutil
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pytest
+from PIL import Image
+from sklearn import metrics as sk
+
+from eyelib.book.evidence import show_study
+from eyelib.cli import main
+from eyelib.data import drtid, eye_disease
+from eyelib.experiments.reopen import open_run
+from eyelib.recorded import recorded_folds, recorded_outcomes
+from eyelib.reproduction import claims, running
+from eyelib.reproduction.listing import VARIANTS
+from eyelib.reproduction.studies import STUDIES
+from eyelib.reproduction.tables import contrast, finished, usual_test_rows
+from eyelib.resampling import BOX_MEASURES, observed
+from eyelib.runs import RunWriter, load_run
+
+
+@pytest.fixture(scope="module", autouse=True)
+def data(tmp_path_factory):
+    folder, random = tmp_path_factory.mktemp("data"), np.random.default_rng(0)
+    files = [f"drtid/Original Images/{eye}_{view}.jpg" for eye in range(40) for view in (1, 2)]
+    for name in eye_disease.CLASSES:
+        files += [f"eye_disease/Original Dataset/{name}/{n}.jpg" for n in range(8)]
+    for name in files:
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        Image.fromarray(random.integers(0, 256, (64, 64, 3), dtype=np.uint8)).save(folder / name)
+    (tables := folder / "drtid/Ground Truths/DR_grade").mkdir(parents=True)
+    for name, ids in zip(drtid.TABLES, (range(30), range(30, 40)), strict=True):
+        rows = [f"{n},{n % 5},{n}_1,{n}_2,L" for n in ids]
+        (tables / name).write_text("\n".join(["ID,Grade,Macula,Optic disc,LR", *rows]))
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("EYELIB_DATA", str(folder))
+        yield folder
+
+
+def reproduce(home, *arguments):
+    return main(
+        ["reproduce", *arguments, "--size", "smoke", "--device", "cpu", "--into", str(home)]
+    )
+
+
+def contents(folder):
+    return {path.name: path.read_bytes() for path in folder.glob("*.csv")}
+
+
+@pytest.fixture(scope="module")
+def home(data, tmp_path_factory):
+    home = tmp_path_factory.mktemp("home")
+    assert reproduce(home, "drtid/m1", "drtid/m2", "cost") == 0
+    return home
+
+
+def test_every_eye_is_recorded_once_as_its_own_fold_predicted_it(home):
+    run = load_run(home / "results/drtid/m1")
+    table, runs = run.predictions, [load_run(at) for at in sorted(home.glob("runs/*/drtid/m1/*"))]
+    assert sorted(table["id"]) == sorted(f"{n}_1.jpg" for n in range(40))
+    whole = pd.concat([one.predictions for one in runs], ignore_index=True)
+    pd.testing.assert_frame_equal(table, whole, rtol=1e-4)
+    kappa = sk.cohen_kappa_score(table["label"], table["predicted"], weights="quadratic")
+    assert run.record["metrics"]["test"]["kappa"] == pytest.approx(kappa)
+    third = recorded_folds(run.folder)[3]
+    assert third.record == runs[3].record
+    pd.testing.assert_frame_equal(third.history, runs[3].history, atol=1e-6)
+
+
+def test_what_is_done_is_skipped_and_a_different_run_is_never_mixed_in(home, monkeypatch, capsys):
+    before = contents(home / "results/drtid/m1")
+    monkeypatch.setattr(running, "train_two_view", lambda *a, **k: pytest.fail("trained again"))
+    assert reproduce(home, "drtid/m1") == 0
+    assert capsys.readouterr().out.count("recorded already") == 5
+    assert main(["reproduce", "drtid/m1", "--into", str(home)]) == 1
+    assert "`size`: 'smoke' there, 'full' here" in capsys.readouterr().err
+    load = running.load_dataset
+    monkeypatch.setattr(running, "load_dataset", lambda n: replace(m := load(n), table=m.table[1:]))
+    assert reproduce(home, "drtid/m1") == 1
+    assert "another copy of drtid" in capsys.readouterr().err
+    assert contents(home / "results/drtid/m1") == before
+
+
+def test_an_interrupted_study_resumes_in_any_order_to_the_same_record(home, tmp_path, capsys):
+    save = RunWriter.checkpoint
+
+    def save_and_stop(*arguments):
+        save(*arguments)
+        raise KeyboardInterrupt
+
+    assert reproduce(tmp_path, "drtid/m1", "--fold", "3") == 0
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(RunWriter, "checkpoint", save_and_stop)
+        assert reproduce(tmp_path, "drtid/m1") == 130
+    assert reproduce(tmp_path, "drtid", "--list") == 0
+    assert "1 of 5" in capsys.readouterr().out
+    assert finished(tmp_path / "results", "drtid/m1") == []
+    assert reproduce(tmp_path, "drtid/m1") == 0
+    assert "reusing 1 round" in capsys.readouterr().out
+    assert contents(tmp_path / "results/drtid/m1") == contents(home / "results/drtid/m1")
+
+
+def test_tables_come_from_the_predictions_and_name_what_is_missing(home, capsys):
+    results = home / "results"
+    one, two = (load_run(results / "drtid" / name).predictions for name in ("m1", "m2"))
+    right = [(table["label"] == table["predicted"]).mean() for table in (one, two)]
+    gap = contrast(results, "drtid", "M2 over M1", "accuracy")
+    assert gap["mean"] == pytest.approx(right[1] - right[0])
+    assert contrast(results, "drtid", "M3 over M2", "accuracy") is None
+    (mean,) = finished(results, "drtid/m1+drtid/m2")
+    assert np.allclose(mean.predictions["p_2"], (one["p_2"] + two["p_2"]) / 2)
+    assert list(show_study("drtid", results).index) == ["m1", "m2"]
+    assert "m3, m4.\nRun: eyelib reproduce drtid" in capsys.readouterr().out
+    assert list(usual_test_rows(results).index) == ["drtid: M2 over M1"]
+
+
+def test_a_claim_is_judged_once_its_study_is_there(home, tmp_path):
+    def verdicts(rows):
+        return claims.claim_table(rows).set_index("Claim")["Verdict"]
+
+    results, gain = tmp_path / "results", "A second view (M2) raises accuracy"
+    assert verdicts(claims.deit_scores(results))["Eye Disease test F1"] == "not run yet"
+    assert verdicts(claims.mvcavit_gains(results))[gain] == "not run yet"
+    assert reproduce(tmp_path, "eye_disease/federated") == 0
+    assert verdicts(claims.deit_scores(results))["Eye Disease test F1"] == "inconclusive"
+    shutil.copytree(home / "results/drtid/m1", results / "deepdrid/m1")
+    shutil.copytree(home / "results/drtid/m1", results / "deepdrid/m2")  # a gain of exactly 0
+    assert verdicts(claims.mvcavit_gains(results))[gain] == "not supported"
+
+
+def test_a_baseline_trains_at_the_rate_that_its_search_chose(tmp_path, monkeypatch):
+    monkeypatch.setattr(running, "RATES", (1e-9, 1e-2))
+    assert reproduce(tmp_path, "eye_baselines/proposed", "--fold", "2") == 0
+    folder = tmp_path / "results/eye_baselines/proposed"
+    tried = pd.read_csv(folder / "search.csv", index_col=0)["validation_macro_f1"]
+    assert list(tried.index) == [1e-9, 1e-2]
+    assert load_run(folder).record["settings"]["learning_rate"] == tried.idxmax()
+
+
+def test_recorded_boxes_give_the_runs_own_scores(eyes, tmp_path, monkeypatch):
+    monkeypatch.setattr(running, "load_dataset", lambda name: eyes)
+    monkeypatch.setattr("eyelib.box_metrics.CONFIDENT", 0)  # a tiny model is never sure
+    assert reproduce(tmp_path, "lesions/m3", "--fold", "1") == 0
+    scores = open_run(tmp_path / "runs/reproduce/lesions/m3/fold-1", eyes, "cpu").scores("test")
+    model = recorded_outcomes(tmp_path / "results/lesions/m3")
+    assert scores["iou_all"] > 0
+    for name in BOX_MEASURES:
+        assert observed(model, name) == pytest.approx(scores[name], abs=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["prats"], "Did you mean 'parts'"),
+        (["drtid/m5"], "drtid/m4"),
+        (["parts"], "eyelib fetch octdl"),
+        (["idrid", "--fold", "2"], "only fold 0"),
+        (["drtid", "--jobs", "0"], "`--jobs` can't be 0"),
+    ],
+)
+def test_what_cannot_run_is_explained(tmp_path, capsys, arguments, message):
+    assert reproduce(tmp_path, *arguments) == 1
+    assert capsys.readouterr().err.count(message) >= 1
+    assert not (tmp_path / "results").exists()
+
+
+def test_toy_runs_never_enter_a_books_results(repository, monkeypatch, capsys):
+    monkeypatch.chdir(repository)
+    assert main(["reproduce", "drtid", "--size", "smoke"]) == 1
+    assert "--into" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("name", STUDIES)
+def test_the_sides_of_a_contrast_exist_and_are_equally_cheap(name):
+    for variant in STUDIES[name].variants:
+        for size in ("full", "paper", "smoke"):
+            assert STUDIES[name].settings(variant, size).size == size
+    for sides in STUDIES[name].contrasts.values():
+        listed = "+".join(side if isinstance(side, str) else "+".join(side) for side in sides)
+        runs = [VARIANTS[run] for run in listed.split("+")]
+        assert all((run.economy, run.folds) == (runs[0].economy, (0, 1, 2, 3, 4)) for run in runs)

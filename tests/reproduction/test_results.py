@@ -1,0 +1,100 @@
+"""What `results/` holds, and what the manual says of it."""
+
+import re
+from pathlib import Path
+
+import numpy as np
+import pytest
+from sklearn import metrics as sk
+
+from eyelib.recorded import recorded_folds, recorded_outcomes
+from eyelib.reproduction.listing import VARIANTS
+from eyelib.reproduction.studies import STUDIES
+from eyelib.reproduction.verdicts import judge_f1, on_a_gain, on_a_score
+from eyelib.resampling import BOX_MEASURES, Outcomes, observed
+from eyelib.runs import load_run
+
+RESULTS = Path(__file__).parents[2] / "results"
+RECORDED = sorted(at.parent.relative_to(RESULTS).as_posix() for at in RESULTS.glob("*/*/run.json"))
+
+
+def by_sklearn(table, graded):
+    truth, said, chances = table["label"], table["predicted"], table.filter(regex="^p_")
+    classes = [name.removeprefix("p_") for name in chances]
+    of_truth = chances.to_numpy()[range(len(table)), [classes.index(name) for name in truth]]
+    scores = {
+        "images": len(table),
+        "accuracy": sk.accuracy_score(truth, said),
+        "auc": np.mean([sk.roc_auc_score(truth == c, table[f"p_{c}"]) for c in set(truth)]),
+        "loss": -np.log(of_truth.clip(1e-12)).mean(),
+        "entropy": -(chances * np.log2(chances.clip(1e-300))).sum(axis=1).mean(),
+        "top5_accuracy": ((chances.to_numpy() > of_truth[:, None]).sum(axis=1) < 5).mean(),
+    }
+    for average in ("macro", "weighted"):
+        three = sk.precision_recall_fscore_support(truth, said, average=average, zero_division=0)
+        scores |= {f"{average}_{k}": three[n] for n, k in enumerate(["precision", "recall", "f1"])}
+    for ask, lowest in {"disease": 1, "referable": 2}.items() if graded else []:
+        ill, chance = truth.astype(int) >= lowest, chances.iloc[:, lowest:].sum(axis=1)
+        scores[f"{ask}_auc"] = sk.roc_auc_score(ill, chance)
+        scores[f"{ask}_sensitivity"] = sk.recall_score(ill, chance >= 0.5)
+        scores[f"{ask}_specificity"] = sk.recall_score(~ill, chance < 0.5)
+        scores["kappa"] = sk.cohen_kappa_score(truth, said, weights="quadratic")
+    return scores
+
+
+@pytest.mark.parametrize("name", RECORDED)
+def test_each_recorded_test_score_follows_from_the_predictions(name):
+    boxes = recorded_outcomes(RESULTS / name).boxes
+    for run in [load_run(RESULTS / name), *recorded_folds(RESULTS / name).values()]:
+        table, recorded = run.predictions, run.record["metrics"]["test"]
+        scores = by_sklearn(table, "variant" in run.record["settings"])
+        if boxes is not None:
+            own = Outcomes(table, boxes[boxes["id"].isin(table["id"])])
+            scores |= {measure: observed(own, measure) for measure in BOX_MEASURES}
+        assert set(recorded) - set(scores) <= {"true_boxes", "blind_ap50", *BOX_MEASURES}
+        for measure in set(recorded) & set(scores):
+            assert recorded[measure] == pytest.approx(scores[measure], abs=5e-4), measure
+        assert table["id"].is_unique
+        assert (table.groupby("group")["fold"].nunique() == 1).all()
+
+
+@pytest.mark.parametrize("name", RECORDED)
+def test_each_recorded_run_has_its_studys_settings(name):
+    study, variant = STUDIES[name.split("/")[0]], name.split("/")[1]
+    settings = study.settings(variant)
+    free = {"fold", "device", "precision", *(["learning_rate"] if study.searches_rate else [])}
+    wanted = settings.but(learning_rate=settings.peak_rate).model_dump(mode="json", exclude=free)
+    for fold, run in recorded_folds(RESULTS / name).items():
+        assert fold in VARIANTS[name].folds
+        assert wanted.items() <= run.record["settings"].items()
+
+
+def test_the_results_stay_small():
+    assert sum(path.stat().st_size for path in RESULTS.rglob("*")) < 15e6
+
+
+def test_the_rule():
+    assert [on_a_score(low, 0.99) for low in (0.98, 0.2)] == ["supported", "inconclusive"]
+    gains = [(0.001, 0.01, 0.02), (-0.01, 0.01, 0.02), (-0.01, 0.05, 0.02), (-0.02, -0.01, 0)]
+    verdicts = ["supported", "not supported", "inconclusive", "not supported"]
+    assert [on_a_gain(*gain) for gain in gains] == verdicts
+    assert [judge_f1(0.9, 0.7, f1).verdict for f1 in (0.79, 0.81)] == ["supported", "not supported"]
+
+
+def test_every_equation_leads_to_code_and_a_test_that_exist(repository):
+    page = (repository / "book/manual/equations.md").read_text(encoding="utf-8")
+    for section, last in zip(page.split("\n## ")[1:], (20, 16), strict=True):
+        numbers = []
+        for row in [line for line in section.splitlines() if "`" in line]:
+            ranges = re.findall(r"(\d+)(?:-(\d+))?", row.split("|")[1].replace("Algorithm 1", ""))
+            numbers += [n for a, b in ranges for n in range(int(a), int(b or a) + 1)]
+            places = re.findall(r"`([\w/]+\.py)`: `(\w+)`", row)
+            for folder, (file, name) in zip(("eyelib", "tests"), places, strict=True):
+                source = (repository / folder / file).read_text(encoding="utf-8")
+                assert re.search(rf"(def|class) {name}\b", source), row
+        assert sorted(numbers) == list(range(1, last + 1))
+
+
+def test_the_manual_names_every_study(repository):
+    page = (repository / "book/manual/studies.md").read_text(encoding="utf-8")
+    assert all(f"`{name}`" in page for name in STUDIES)
