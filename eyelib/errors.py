@@ -12,6 +12,10 @@ class EyelibError(Exception):
         return [f"{type(self).__name__}: {self}"]
 
 
+class Diverged(EyelibError):
+    """Pooled training reached a loss that isn't finite."""
+
+
 def suggest(word: str, choices: Iterable[str]) -> str:
     """Say which of `choices` a misspelt `word` is nearest to, then list them all."""
     choices = list(choices)

@@ -105,6 +105,7 @@ def gaps(tables: dict[str, pd.DataFrame], caption: str) -> None:
     axes = _interval_panels(tables, caption)
     ends = [0, *(end for ax in axes for end in ax.get_xlim())]
     for ax, table in zip(axes, tables.values(), strict=True):
+        ax.set_xlabel(ax.get_xlabel().partition("\n")[0])  # a corrected interval isn't 95% alone
         ax.set_xlim(min(ends), max(ends))
         ax.axvline(0, color="0.3", linewidth=1, zorder=1)
         noise = table["mean"].where((table["low"] <= 0) & (table["high"] >= 0))

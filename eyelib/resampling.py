@@ -8,7 +8,7 @@ import pandas as pd
 
 from eyelib.errors import EyelibError
 
-DRAWS = 4000
+DRAWS, DRAWS_A_TEST = 4000, 1000  # a corrected interval ends further out, and so needs more
 BOX_MEASURES = ("ap50", "iou_all", "iou_matched")
 
 
@@ -20,15 +20,17 @@ class Outcomes:
     boxes: pd.DataFrame | None = None
 
 
-def group_draws(groups: int) -> np.ndarray:
-    """How often each draw takes each group (1 + DRAWS, groups). Row 0 is the data as they are."""
-    counts = np.random.default_rng(0).multinomial(groups, np.full(groups, 1 / groups), DRAWS)
+def group_draws(groups: int, tests: int = 1) -> np.ndarray:
+    """How often each draw takes each group (1 + draws, groups). Row 0 is the data as they are."""
+    draws = max(DRAWS, DRAWS_A_TEST * tests)
+    counts = np.random.default_rng(0).multinomial(groups, np.full(groups, 1 / groups), draws)
     return np.vstack([np.ones(groups), counts])
 
 
 def interval(models: Outcomes | Sequence[Outcomes], measure: str) -> dict[str, float]:
     """The `mean` score of one model or several, and its 95% interval from `low` to `high`."""
-    return _ends(_drawn_scores(models, measure, _groups_of(models)), tests=1)
+    groups = _groups_of(models)
+    return _ends(_mean_scores(models, measure, groups, group_draws(groups.nunique())), tests=1)
 
 
 def difference(
@@ -42,8 +44,9 @@ def difference(
     With several `tests`, each interval widens so that all hold together at 95% (Bonferroni).
     """
     groups = _groups_of(second)
-    gaps = _drawn_scores(first, measure, groups) - _drawn_scores(second, measure, groups)
-    return _ends(gaps, tests)
+    counts = group_draws(groups.nunique(), tests)
+    ours, theirs = (_mean_scores(side, measure, groups, counts) for side in (first, second))
+    return _ends(ours - theirs, tests)
 
 
 def observed(model: Outcomes, measure: str) -> float:
@@ -85,10 +88,9 @@ def _listed(models: Outcomes | Sequence[Outcomes]) -> Sequence[Outcomes]:
     return [models] if isinstance(models, Outcomes) else models
 
 
-def _drawn_scores(
-    models: Outcomes | Sequence[Outcomes], measure: str, groups: pd.Series
+def _mean_scores(
+    models: Outcomes | Sequence[Outcomes], measure: str, groups: pd.Series, counts: np.ndarray
 ) -> np.ndarray:
-    counts = group_draws(groups.nunique())
     return np.mean([weighted_scores(one, measure, groups, counts) for one in _listed(models)], 0)
 
 
@@ -118,7 +120,7 @@ def _auc(positive: np.ndarray, chances: np.ndarray, weights: np.ndarray) -> np.n
     order = np.argsort(chances[~positive])
     others = chances[~positive][order]
     below = np.pad(weights[:, ~positive][:, order].cumsum(axis=1), [(0, 0), (1, 0)])
-    beaten = sum(below[:, others.searchsorted(chances[positive], s)] for s in ("left", "right")) / 2  # type: ignore[call-overload]
+    beaten = sum(below[:, others.searchsorted(chances[positive], s)] for s in ("left", "right")) / 2
     cases = weights[:, positive]
     return (cases * beaten).sum(axis=1) / cases.sum(axis=1) / below[:, -1]
 

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from eyelib.errors import EyelibError
+from eyelib.errors import Diverged
 from eyelib.metrics import Tally
 from eyelib.training import Learner, Weights
 
@@ -72,7 +72,7 @@ def train_pooled(learner: Learner, progress: Progress, end_of_round: Callable[[]
         weights, state, losses = learner.train_round(progress.next_round, progress.weights, state)
         tally = learner.validate(weights)
         if not math.isfinite(losses["loss"] + tally.loss_sum):
-            raise EyelibError(
+            raise Diverged(
                 f"The loss isn't finite in round {progress.next_round}. Lower `learning_rate`."
             )
         progress.optimisers[POOL] = state

@@ -31,7 +31,7 @@ LATER_SETTINGS = {
     "encoder_rate": 0.05,
     "label_smoothing": 0.0,
 }
-LATER_TWO_VIEW_SETTINGS = {"single_view": "macula", "only_network": None}
+LATER_TWO_VIEW_SETTINGS = {"single_view": "macula", "only_network": None, "hold_out": False}
 
 
 @dataclass(frozen=True)

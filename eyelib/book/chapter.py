@@ -30,7 +30,7 @@ from eyelib.recorded import recorded_folds
 from eyelib.runs import Run, load_run
 
 INJECTED_CELL = "# Parameters\n"  # how papermill begins the cell that it adds
-PATHS = ("out", "fundus_dataset", "run", "fundus_run")  # parameters that aren't settings
+PATHS = ("out", "fundus_dataset", "run", "fundus_run", "results")  # parameters that aren't settings
 # A build may give these to every chapter, even one that has no use for some of them.
 SHARED = ("dataset", "size", "seed", "fold", "device")
 MAIN_SCORES = ("accuracy", "macro_f1", "auc")

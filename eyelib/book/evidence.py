@@ -13,30 +13,43 @@ from eyelib.recorded import recorded_folds
 from eyelib.reproduction.listing import folds_left, listing
 from eyelib.reproduction.studies import STUDIES
 from eyelib.reproduction.tables import contrast_rows, score_rows
+from eyelib.runs import load_run
+
+
+def chosen_results(results: object) -> Path:
+    """The folder that a chapter's parameter `results` names. None is the book's own."""
+    folder = results_folder() if results is None else Path(as_path("results", results)).expanduser()
+    if not any(folder.glob("*/*/run.json")):
+        raise EyelibError(f"{folder} holds no recorded run. Name the folder called `results`.")
+    return folder
 
 
 def start_report(results: object) -> Path:
     """Check chapter 15's parameter, print how much of each study is there, and return it."""
     refuse_unknown_parameters(["results"])
-    folder = results_folder() if results is None else Path(as_path("results", results)).expanduser()
-    if not any(folder.glob("*/*/run.json")):
-        raise EyelibError(f"{folder} holds no recorded run. Name the folder called `results`.")
+    folder = chosen_results(results)
+    sizes = {load_run(at.parent).record["settings"]["size"] for at in folder.glob("*/*/run.json")}
+    if "smoke" in sizes:
+        raise EyelibError(f"{folder} holds `smoke` runs, whose scores mean nothing. Remove them.")
+    if "paper" in sizes:
+        print("Some runs are at the size `paper`. The notes on how ours differs describe `full`.\n")
     plots.use_style()
     print(listing(folder, questions=False))
     return folder
 
 
-def show_study(name: str, results: Path | None = None) -> pd.DataFrame | None:
+def show_study(name: str, results: object = None) -> pd.DataFrame | None:
     """Draw a study's finished contrasts, and return its finished variants' scores."""
-    study, results = STUDIES[name], results or results_folder()
-    if waiting := [key.split("/")[1] for key, left in folds_left(results, name).items() if left]:
-        print(f"Not run on all five folds: {', '.join(waiting)}.\nRun: eyelib reproduce {name}")
-    scores = score_rows(results, name, study.measures[0])
+    study, folder = STUDIES[name], chosen_results(results)
+    left = folds_left(folder, name)
+    if waiting := sum(map(bool, left.values())):
+        print(f"{waiting} of its {len(left)} variants lack folds. Run: eyelib reproduce {name}")
+    scores = score_rows(folder, name, study.measures[0])
     if scores.empty:
         return None
-    data = recorded_folds(results / name / scores.index[0])[0].record["data"]
+    data = recorded_folds(folder / name / scores.index[0])[0].record["data"]
     title = f"Recorded on {TITLES[study.dataset]}, {sum(data['images'].values()):,} out of fold"
-    gaps = {f"gain in {m}": contrast_rows(results, name, m) for m in study.measures}
+    gaps = {f"gain in {m}": contrast_rows(folder, name, m) for m in study.measures}
     if len(next(iter(gaps.values()))):
         plots.gaps(gaps, title)
     return scores.rename_axis(columns=f"{study.measures[0]}. {title}")
@@ -45,4 +58,4 @@ def show_study(name: str, results: Path | None = None) -> pd.DataFrame | None:
 def in_words(table: pd.DataFrame) -> Styler:
     """A table of sentences, set flush left and shown whole."""
     cells = {"selector": "th, td", "props": "text-align: left; vertical-align: top"}
-    return table.style.hide().format(escape="html").set_table_styles([cells]).set_uuid("words")  # type: ignore[list-item]
+    return table.style.hide().format(escape="html").set_table_styles([cells]).set_uuid("words")

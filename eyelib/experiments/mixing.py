@@ -109,10 +109,16 @@ class SwarmLearner(Learner):
         return weights | {"mix_logits": torch.tensor(search.best).float().logit()}, state, losses
 
 
+def without_held_out(learner: Learner, groups: np.ndarray, seed: int) -> Learner:
+    """The same learner, less the training groups that a swarm would get."""
+    held_out = held_out_rows(learner.training_rows, groups, seed)
+    return replace(learner, training_rows=np.setdiff1d(learner.training_rows, held_out))
+
+
 def with_swarm(
     learner: Learner, views: Views, groups: np.ndarray, settings: TwoViewSettings
 ) -> SwarmLearner:
     """The same learner, with some of its training groups given over to a swarm."""
-    held_out = held_out_rows(learner.training_rows, groups, settings.split_seed)
-    rest = replace(learner, training_rows=np.setdiff1d(learner.training_rows, held_out))
+    rest = without_held_out(learner, groups, settings.split_seed)
+    held_out = np.setdiff1d(learner.training_rows, rest.training_rows)
     return SwarmLearner(**vars(rest), views=views, settings=settings, held_out=held_out)

@@ -17,7 +17,7 @@ from eyelib.errors import EyelibError
 from eyelib.experiments.cohort import cohort_table, rows_of
 from eyelib.experiments.learners import learners_for, student_recipe
 from eyelib.experiments.lower_cache import encoding
-from eyelib.experiments.mixing import with_swarm
+from eyelib.experiments.mixing import with_swarm, without_held_out
 from eyelib.experiments.running import (
     Trained,
     cached_rounds,
@@ -120,9 +120,11 @@ def train_two_view(
         if writer and writer.record["status"] == "finished":
             return restored(untrained, load_run(writer.folder))
         learners = learners_for(task, student_recipe(settings, cohort), cohort, settings)
+        groups, seed = np.asarray(cohort["group"]), settings.split_seed
         if settings.variant == "m4" and not settings.fixed_weights:
-            groups = np.asarray(cohort["group"])
             learners = {n: with_swarm(one, views, groups, settings) for n, one in learners.items()}
+        elif settings.hold_out:
+            learners = {n: without_held_out(one, groups, seed) for n, one in learners.items()}
         progress = Progress(settings.rounds, None, trainable_weights(model), tracked=TRACKED)
         keeper = writer or (cached_rounds(manifest, cohort, settings) if reuse else None)
         seconds = run_rounds(learners, progress, settings.variant.upper(), keeper)

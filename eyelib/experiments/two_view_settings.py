@@ -23,6 +23,7 @@ class TwoViewSettings(CommonSettings):
     )
     cross_attention: bool = Field(True, description="Off leaves m3 and m4 the plain sum of Eq. 3")
     fixed_weights: bool = Field(False, description="Hold both mixing weights at one half")
+    hold_out: bool = Field(False, description="Leave out the eyes that m4 gives to its swarm")
     cnn: str = Field("resnet18.a1_in1k", description="A timm ResNet")
     cnn_stages: int = Field(3, ge=3, le=4, description="How many of its four stages are used")
     vit: str = Field(VIT.format("tiny"), description="A timm ViT with 16 px patches")

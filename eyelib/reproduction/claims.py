@@ -1,15 +1,17 @@
-"""Each paper's claims, with its own figures, and the recorded evidence that bears on each."""
+"""Each paper's claims, and the recorded evidence that bears on each."""
 
 from collections.abc import Iterator
 from pathlib import Path
 
 import pandas as pd
 
-from eyelib.reproduction.studies import PARTS
+from eyelib.reproduction.stated import GRADING, JOINT_GAINS, LADDER, NAMES, TEST_AUC, TEST_SCORES
 from eyelib.reproduction.verdicts import (
     INCONCLUSIVE,
     NOT_CHECKABLE,
+    NOT_RUN,
     NOT_SUPPORTED,
+    SUPPORTED,
     Finding,
     judge_cost,
     judge_f1,
@@ -18,27 +20,11 @@ from eyelib.reproduction.verdicts import (
 )
 
 Claim = tuple[str, str, Finding, str]  # what, the paper's figure, our finding, how ours differs
-
-# Borno et al. (2025), Tables 2 and 3: test scores.
-PROPOSED = {
-    "OCTDL": {"precision": 0.9912, "recall": 0.9903, "f1": 0.9918, "auc": 0.9924},
-    "Eye Disease": {"precision": 0.9819, "recall": 0.9322, "f1": 0.9799, "auc": 0.9854},
+RUNGS = {
+    "A second view (M2)": "M2 over M1",
+    "Cross-attention (M3)": "M3 over M2",
+    "PSO (M4)": "M4 over M3 on the same eyes",
 }
-BASELINE_F1 = {  # on OCTDL, then on Eye Disease
-    "vit": ("ViT", 0.8498, 0.8012),
-    "dinov2": ("DINOv2", 0.8198, 0.7946),
-    "deit": ("DeiT", 0.9121, 0.8096),
-    "vit_mae": ("ViT-MAE", 0.6434, 0.5299),
-    "regnet": ("RegNet", 0.5973, 0.5120),
-    "convnext_v2": ("ConvNeXt V2", 0.6606, 0.5152),
-    "swin": ("Swin", 0.8927, 0.8487),
-    "efficientformer": ("EfficientFormer", 0.8574, 0.8437),
-    "cvt": ("CvT", 0.6179, 0.4105),
-    "segformer": ("SegFormer", 0.6553, 0.5254),
-}
-# Vijayalakshmi et al. (2025), Table 1: accuracy and IoU of M1 to M4.
-LADDER = [(0.934, 0.821), (0.957, 0.845), (0.972, 0.864), (0.989, 0.887)]
-RUNGS = ["A second view (M2)", "Cross-attention (M3)", "PSO (M4)"]
 
 
 def claim_table(claims: Iterator[Claim]) -> pd.DataFrame:
@@ -49,62 +35,60 @@ def claim_table(claims: Iterator[Claim]) -> pd.DataFrame:
 
 def deit_scores(results: Path) -> Iterator[Claim]:
     """Paper 1's headline figures, and the statements that arithmetic or a data sheet can check."""
-    for data, run in {"OCTDL": "octdl/federated", "Eye Disease": "eye_disease/federated"}.items():
-        stated = PROPOSED[data]
-        for title, key, measure in [("F1", "f1", "weighted_f1"), ("AUC", "auc", "auc")]:
-            found = judge_score(results, run, measure, stated[key])
-            how = "A tiny trunk and a split by group." + " Weighted F1." * (key == "f1")
-            yield f"{data} test {title}", f"{stated[key]}", found, how
-        found = judge_f1(stated["precision"], stated["recall"], stated["f1"])
-        printed = "F1 {f1}, precision {precision}, recall {recall}".format(**stated)
-        how = "Arithmetic on the paper's own row. Different averages could explain it."
-        yield f"{data} F1 fits its precision and recall", printed, found, how
+    for data, run, by_image in [
+        ("OCTDL", "octdl/federated", "split/by_image"),
+        ("Eye Disease", "eye_disease/federated", "eye_disease/by_image"),
+    ]:
+        printed = TEST_SCORES[data]
+        f1, auc, how = printed["f1"]["proposed"], TEST_AUC[data], "A tiny trunk, split by group"
+        yield f"{data} test F1", f"{f1}", judge_score(results, run, "weighted_f1", f1), how
+        yield f"{data} test AUC", f"{auc}", judge_score(results, run, "auc", auc), how
+        found = judge_score(results, by_image, "weighted_f1", f1)
+        yield f"{data} test F1, split by image", f"{f1}", found, "A tiny trunk; OCTDL at 128 px"
+        fits = {name: judge_f1(**row) for name, row in printed.to_dict("index").items()}
+        how = "Arithmetic, if all three are averaged alike"
+        yield f"{data}: F1 fits precision and recall", f"{f1}", fits.pop("proposed"), how
+        misfits = sum(found.verdict == NOT_SUPPORTED for found in fits.values())
+        found = Finding(f"{misfits} of {len(fits)} don't", NOT_SUPPORTED if misfits else SUPPORTED)
+        yield f"{data}: so do the baselines'", "", found, how
     guess = Finding(f"a guess gets {5 / 7:.2f}", INCONCLUSIVE)
     yield "Top-5 accuracy shows robustness", "1.00", guess, "Five answers, of seven classes"
     listed = Finding("500 are published", NOT_SUPPORTED)
     yield "Myopia's images in Eye Disease", "507", listed, "By the data set's listing"
-    yield (
-        "Federated averaging makes it secure",
-        "no test",
-        Finding("", NOT_SUPPORTED),
-        "Algorithm 1 has no encryption and no noise, so it gives no guarantee",
-    )
+    how = "Algorithm 1 has no encryption and no noise, so it gives no guarantee"
+    yield "Federated averaging makes it secure", "no test", Finding("", NOT_SUPPORTED), how
 
 
 def deit_gains(results: Path) -> Iterator[Claim]:
     """That each part helps. The paper has no ablation, so it states no sizes."""
-    for part in PARTS:
+    for part in ("the second scale", "weighted sampling", "distillation", "LoRA"):
         found = judge_gain(results, "parts", part, "macro_f1")
         yield f"A gain from {part}", "no figure", found, "Macro-F1 on OCTDL at 128 px"
 
 
 def deit_leads(results: Path, data: str = "OCTDL") -> Iterator[Claim]:
     """Its lead in F1 over each baseline, on OCTDL or on Eye Disease."""
-    study, column = {"OCTDL": ("baselines", 0), "Eye Disease": ("eye_baselines", 1)}[data]
-    for name, (title, *scores) in BASELINE_F1.items():
-        lead = PROPOSED[data]["f1"] - scores[column]
-        found = judge_gain(results, study, f"over {name}", "macro_f1", lead)
-        yield f"Beats {title} on {data}", f"{lead:+.3f}", found, "Macro-F1, pooled, small models"
-    yield f"Beats DeiT-x on {data}", "", Finding("", NOT_CHECKABLE), "DeiT-x is never defined"
+    study, f1 = "baselines" if data == "OCTDL" else "eye_baselines", TEST_SCORES[data]["f1"]
+    for name, title in NAMES.items():
+        lead = f1["proposed"] - f1[name]
+        found, how = Finding("", NOT_CHECKABLE), "It is never defined"
+        if name != "deit_x":
+            found = judge_gain(results, study, f"over {name}", "macro_f1", lead)
+            how = "Macro-F1, pooled, small models"
+        yield f"Beats {title} on {data}", f"{lead:+.3f}", found, how
 
 
 def mvcavit_scores(results: Path) -> Iterator[Claim]:
     """Paper 2's headline figures and costs."""
-    for measure, stated in [
-        ("accuracy", 0.989),
-        ("weighted_precision", 0.988),
-        ("weighted_recall", 0.987),
-        ("weighted_f1", 0.988),
-    ]:
-        what = measure.removeprefix("weighted_").capitalize()
-        if (found := judge_score(results, "drtid/m4", measure, stated)).ours:
-            yield what, f"{stated}", found, "A guess at the networks, and a split by group"
-        else:
-            found = judge_score(results, "deepdrid/m3", measure, None)
-            yield what, f"{stated}", found, "M3 on DeepDRiD. DRTiD is given out on application."
+    for name, stated in GRADING.items():
+        measure = name if name == "accuracy" else f"weighted_{name}"
+        found, how = judge_score(results, "drtid/m4", measure, stated), "Guessed networks"
+        if found.verdict == NOT_RUN:
+            found, how = judge_score(results, "deepdrid/m3", measure, None), "M3 on DeepDRiD"
+        yield name.capitalize(), f"{stated}", found, how
     found = judge_score(results, "idrid/m3", "iou_matched", None)
-    how = "Matched boxes of M3 on IDRiD. The paper's boxes aren't public."
-    yield "IoU", "0.887", found, how
+    how = "Its boxes aren't public. Chapter 9 scores ours, on IDRiD."
+    yield "IoU", f"{LADDER['IoU'][-1]}", found, how
     yield "IoU in every class", "over 0.85", Finding("", NOT_CHECKABLE), "Likewise"
     listed = Finding("3,100 images, with no boxes", NOT_SUPPORTED)
     yield "DRTiD's contents", "3,100 pairs, with boxes", listed, "By its publisher's description"
@@ -112,27 +96,25 @@ def mvcavit_scores(results: Path) -> Iterator[Claim]:
     how = "The networks aren't named. We chose ours to fit the first figure."
     yield "Size", "34.2 million parameters; 22.6 GFLOPs", found, how
     found = judge_cost(results, ["MB to predict", "ms to predict"], NOT_CHECKABLE)
-    yield "Memory and speed", "3,400 MB; 115 ms", found, "No RTX 2060. We count only tensors."
+    how = "Not its RTX 2060: chapter 11 names our device. We count only tensors."
+    yield "Memory and speed", "3,400 MB; 115 ms", found, how
     found = judge_cost(results, ["ms to learn"], NOT_CHECKABLE)
     yield "Training time scales well with size", "a chart", found, "It doesn't say what was timed"
 
 
 def mvcavit_gains(results: Path) -> Iterator[Claim]:
     """Each step from M1 to M4, and training both tasks together."""
-    for step, rung in enumerate(RUNGS):
-        name = f"M{step + 2} over M{step + 1}"
-        for column, (study, measure, title, how) in enumerate(
-            [
-                ("deepdrid", "accuracy", "accuracy", "DeepDRiD"),
-                ("lesions", "iou_all", "IoU", "All true boxes of IDRiD, at 256 px"),
-            ]
-        ):
-            gain = LADDER[step + 1][column] - LADDER[step][column]
-            found = judge_gain(results, study, name, measure, gain)
-            yield f"{rung} raises {title}", f"{gain:+.3f}", found, how
-    for study, name, measure, title, gain in [
-        ("joint_grades", "joint over grades alone", "macro_f1", "F1", 0.016),
-        ("joint_boxes", "joint over boxes alone", "iou_all", "IoU", 0.023),
-    ]:
-        found = judge_gain(results, study, name, measure, gain)
-        yield f"Joint training raises {title}", f"{gain:+.3f}", found, "IDRiD, at 256 px"
+    on_idrid = "IDRiD at 256 px. A lesion out of view is a miss, and false boxes cost nothing."
+    for step, (rung, name) in enumerate(RUNGS.items()):
+        gain = LADDER["accuracy"][step + 1] - LADDER["accuracy"][step]
+        found, how = judge_gain(results, "drtid", name, "accuracy", gain), "Guessed networks"
+        if found.verdict == NOT_RUN:
+            found, how = judge_gain(results, "deepdrid", name, "accuracy", gain), "DeepDRiD"
+        yield f"{rung} raises accuracy", f"{gain:+.3f}", found, how
+        gain = LADDER["IoU"][step + 1] - LADDER["IoU"][step]
+        found = judge_gain(results, "lesions", name, "iou_all", gain)
+        yield f"{rung} raises IoU", f"{gain:+.3f}", found, "IDRiD at 256 px" if step else on_idrid
+    for task, measure, title in [("grades", "macro_f1", "F1"), ("boxes", "iou_all", "IoU")]:
+        gain = JOINT_GAINS[title]
+        found = judge_gain(results, f"joint_{task}", f"joint over {task} alone", measure, gain)
+        yield f"Joint training raises {title}", f"{gain:+.3f}", found, "IDRiD at 256 px"

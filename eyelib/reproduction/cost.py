@@ -47,7 +47,7 @@ def _costs(settings: TwoViewSettings, device: str) -> dict[str, float]:
 
     def learn() -> None:
         outputs = model(eye)
-        sum(part.sum() for part in (outputs.grades, *outputs.proposals)).backward()
+        torch.stack([part.sum() for part in (outputs.grades, *outputs.proposals)]).sum().backward()
         model.mix_logits.cpu()
 
     with TensorMemory() as memory:

@@ -9,11 +9,14 @@ from eyelib.reproduction.studies import COST, STUDIES, Variant
 from eyelib.storage import data_folder
 
 EVERYTHING = "all"
+SEARCH_IN_FOLDS = 2  # about four trials of half a run
+CAVEAT = """Hours are rough, for 2 cores in float32. Some studies share a run, which is made once.
+The teacher's features add about an hour for each data set and kind of split."""
 VARIANTS = {f"{n}/{v}": one for n, study in STUDIES.items() for v, one in study.variants.items()}
 
 
 def variants_of(names: Sequence[str]) -> dict[str, Variant]:
-    """Each "study/variant" that `names` stand for. `all` leaves out absent data sets."""
+    """Each "study/variant" that `names` need. `all` leaves out absent data sets."""
     found: dict[str, Variant] = {}
     for name in names:
         study = name.split("/")[0]
@@ -21,7 +24,8 @@ def variants_of(names: Sequence[str]) -> dict[str, Variant]:
         if name == EVERYTHING:
             found |= variants_of([n for n in STUDIES if n not in without_data()])
         elif name in STUDIES or name in own:
-            found |= own if name in STUDIES else {name: own[name]}
+            needed = [*own, *STUDIES[name].compared] if name in STUDIES else [name]
+            found |= {key: VARIANTS[key] for key in needed}
         elif name != "cost":
             choices = list(own) or [EVERYTHING, *STUDIES, "cost"]
             raise EyelibError(f"There is no study '{name}'. {suggest(name, choices)}")
@@ -44,10 +48,10 @@ def folds_left(results: Path, name: str) -> dict[str, int]:
 def listing(results: Path, names: Sequence[str] = (), questions: bool = True) -> str:
     """Each study, or each variant of the named ones: the folds that are done, and the cost left."""
     rows = [("", "data", "folds done", "hours left", "")]
-    for name in list(variants_of(names)) or STUDIES:
+    for name in variants_of(names) if names else STUDIES:
         study, left = STUDIES[name.split("/")[0]], folds_left(results, name)
         folds = sum(len(VARIANTS[key].folds) for key in left)
-        hours = sum(count * VARIANTS[key].minutes for key, count in left.items()) / 60
+        hours = sum(_minutes(VARIANTS[key], count) for key, count in left.items()) / 60
         done, about = f"{folds - sum(left.values())} of {folds}", study.question * (name in STUDIES)
         rows.append((name, study.dataset, done, f"{hours:.1f}", about))
     if not names or "cost" in names:
@@ -56,4 +60,9 @@ def listing(results: Path, names: Sequence[str] = (), questions: bool = True) ->
     rows = [(*row[:-1], row[-1] if questions else "") for row in rows]
     width = max(len(row[0]) for row in rows)
     lines = [f"{a:{width}}  {b:11}  {c:>10}  {d:>10}  {e}".rstrip() for a, b, c, d, e in rows]
-    return "\n".join([*lines, "", "Hours are rough, for 2 cores in float32."])
+    return "\n".join([*lines, "", CAVEAT])
+
+
+def _minutes(variant: Variant, folds: int) -> float:
+    searching = variant.searches_rate and folds == len(variant.folds)
+    return variant.minutes * (folds + SEARCH_IN_FOLDS * searching)

@@ -1,7 +1,7 @@
 """Run the folds that `results/` lacks, and record each one as it ends."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import pandas as pd
@@ -10,23 +10,24 @@ from joblib import Parallel, delayed
 
 from eyelib.box_metrics import box_outcomes
 from eyelib.data.catalogue import load_dataset
+from eyelib.data.groups import find_groups
 from eyelib.data.manifest import Manifest
 from eyelib.errors import EyelibError, bullet_list
 from eyelib.experiments.federated_deit import train
 from eyelib.experiments.map_study import record_map_scores
 from eyelib.experiments.running import Trained
 from eyelib.experiments.settings import Settings
-from eyelib.experiments.two_view import TrainedTwoView, train_two_view
+from eyelib.experiments.two_view import train_two_view
 from eyelib.experiments.two_view_settings import TwoViewSettings
 from eyelib.recorded import add_fold, recorded_folds
 from eyelib.reproduction.cost import measure_costs
 from eyelib.reproduction.listing import EVERYTHING, variants_of, without_data
+from eyelib.reproduction.rate_search import search_rate
 from eyelib.reproduction.studies import STUDIES
 from eyelib.runs import load_run, write_table
 from eyelib.storage import cache_folder, digest
 
 SEARCH = "search.csv"
-RATES, SEARCH_ROUNDS = (2.5e-4, 5e-4, 1e-3, 2e-3, 4e-3), 2
 MAY_DIFFER = {"fold", "device", "precision"}  # between the folds of one recorded run
 
 
@@ -70,6 +71,8 @@ class Reproduction:
             return self.run_fold(name, fold)
         except EyelibError as error:
             return error
+        except RuntimeError as error:  # such as a GPU that is too small for one of the networks
+            return EyelibError(f"{type(error).__name__}: {error}")
 
     def run_fold(self, name: str, fold: int) -> str:
         """Bring one fold of the recorded run `name` ("study/variant") to its end."""
@@ -77,47 +80,43 @@ class Reproduction:
         study, recorded = STUDIES[study_name], self.home / "results" / name
         manifest = load_dataset(study.dataset)
         settings = study.settings(variant, self.size).but(device=self.device)
-        if study.searches_rate:
-            with _lock(recorded / SEARCH):
-                settings = settings.but(learning_rate=_best_rate(manifest, settings, recorded))
+        if study.variants[variant].searches_rate and isinstance(settings, Settings):
+            settings = settings.but(learning_rate=_searched_rate(manifest, settings, recorded))
         settings = settings.but(fold=fold, learning_rate=settings.peak_rate)
         _refuse_a_mixture(recorded, manifest, settings)
         if fold in recorded_folds(recorded):
             return f"{name}, fold {fold}: recorded already"
         folder = self.home / "runs" / "reproduce" / name / f"fold-{fold}"
-        trained, boxes = _train(manifest, settings, folder), None
-        if isinstance(trained, TrainedTwoView) and manifest.boxes is not None:
-            boxes = box_outcomes(trained.found_boxes("test"), trained.true_boxes("test"))
+        trained: Trained
+        boxes, measure = None, "macro_f1"
+        if isinstance(settings, Settings):
+            trained = train(manifest, settings, folder)
+        else:
+            trained, measure = train_two_view(manifest, settings, folder), "kappa"
+            if manifest.boxes is not None:
+                boxes = box_outcomes(trained.found_boxes("test"), trained.true_boxes("test"))
         if study.variants[variant].maps:
             record_map_scores(trained, manifest, recorded)
         run = load_run(folder)
+        if settings.split_by == "image":  # its intervals must still draw whole groups
+            groups = run.predictions["id"].map(pd.Series(find_groups(manifest), manifest.ids))
+            run = replace(run, predictions=run.predictions.assign(group=groups))
         with _lock(recorded):
             if fold not in recorded_folds(recorded):
                 add_fold(recorded, run, boxes)
-        measure = "kappa" if isinstance(trained, TrainedTwoView) else "macro_f1"
         score = run.record["metrics"]["validation"][measure]
         return f"{name}, fold {fold}: validation {measure} {score or 0:.3f}"
 
 
-def _train(manifest: Manifest, settings: Settings | TwoViewSettings, out: Path | None) -> Trained:
-    if isinstance(settings, Settings):
-        return train(manifest, settings, out, reuse=True)
-    return train_two_view(manifest, settings, out, reuse=True)
-
-
-def _best_rate(manifest: Manifest, settings: Settings | TwoViewSettings, recorded: Path) -> float:
-    """The rate whose short run does best on fold 0's validation images. No test fold is scored."""
-    if not (recorded / SEARCH).exists():
-        trials = []
-        for rate in RATES:
-            short = settings.but(learning_rate=rate, rounds=SEARCH_ROUNDS)
-            scores = _train(manifest, short, None).scores()
-            trials.append((rate, scores["macro_f1"], scores["loss"]))
+def _searched_rate(manifest: Manifest, settings: Settings, recorded: Path) -> float:
+    """The rate of the folds that are recorded already, or else that of a search on fold 0."""
+    with _lock(recorded / SEARCH):
+        for run in recorded_folds(recorded).values():
+            return float(run.record["settings"]["learning_rate"])
+        tried = search_rate(manifest, settings)
         recorded.mkdir(parents=True, exist_ok=True)
-        columns = ["learning_rate", "validation_macro_f1", "validation_loss"]
-        write_table(recorded / SEARCH, pd.DataFrame(trials, columns=columns))
-    tried = pd.read_csv(recorded / SEARCH).set_index("learning_rate")
-    return float(tried["validation_macro_f1"].idxmax())
+        write_table(recorded / SEARCH, tried.reset_index())
+        return float(tried.idxmax())
 
 
 def _refuse_a_mixture(
@@ -136,7 +135,8 @@ def _refuse_a_mixture(
         if differences:
             raise EyelibError(
                 f"{recorded} holds a different run, and was left as it is. Add `--into FOLDER` to "
-                f"record yours beside it, or delete it first:{bullet_list(differences)}"
+                f"record yours beside it. To replace it, delete it and its runs in runs/reproduce."
+                + bullet_list(differences)
             )
 
 

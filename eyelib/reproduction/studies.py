@@ -1,6 +1,6 @@
 """What each study runs, and the comparisons that it was designed to make."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from eyelib.experiments.settings import BASELINE_NAMES, Settings, settings_for
@@ -20,6 +20,7 @@ class Variant:
     folds: tuple[int, ...] = ALL_FOLDS
     maps: bool = False  # chapter 12's scores are recorded too
     economy: dict[str, Any] = field(default_factory=dict)  # how it is cheaper, at the size `full`
+    searches_rate: bool = False
 
 
 @dataclass(frozen=True)
@@ -31,7 +32,12 @@ class Study:
     variants: dict[str, Variant]
     contrasts: dict[str, tuple[Side, Side]] = field(default_factory=dict)
     measures: tuple[str, ...] = ("macro_f1",)
-    searches_rate: bool = False
+
+    @property
+    def compared(self) -> list[str]:
+        """Each recorded run that a contrast reads, which may be another study's."""
+        sides = [side for pair in self.contrasts.values() for side in pair]
+        return list(dict.fromkeys(run for side in sides for run in runs_of(side)))
 
     def settings(self, variant: str, size: str = "full") -> Settings | TwoViewSettings:
         """The settings of a variant's fold 0, before any search for its rate."""
@@ -42,8 +48,18 @@ class Study:
         return two_view_settings(size, self.dataset == "idrid", **changes)
 
 
+def runs_of(side: Side) -> list[str]:
+    """The recorded runs that make up one side of a contrast."""
+    return (side if isinstance(side, str) else "+".join(side)).split("+")
+
+
 def _small(minutes: float = 11, **changes: object) -> Variant:
     return Variant(minutes, changes, economy={"image_size": 128, "rounds": 10})
+
+
+def _searched(minutes: float = 11, **changes: object) -> Variant:
+    """The default rate was chosen for the federated LoRA model. Any other searches for its own."""
+    return replace(_small(minutes, **changes), searches_rate=True)
 
 
 def _lesions(minutes: float = 8, **changes: object) -> Variant:
@@ -53,35 +69,56 @@ def _lesions(minutes: float = 8, **changes: object) -> Variant:
 def _baselines(dataset: str, study: str) -> Study:
     minutes = {"dinov2": 55, "vit_mae": 130, "swin": 130, "efficientformer": 45, "cvt": 45}
     rivals = {
-        name: _small(minutes.get(name, 11), baseline=name, federated=False, alpha=1)
+        name: _searched(minutes.get(name, 11), baseline=name, federated=False, alpha=1)
         for name in BASELINE_NAMES
     }
     return Study(
         "Does paper 1's model beat ordinary networks?",
         dataset,
-        {"proposed": _small(federated=False), **rivals},
-        {f"over {name}": (f"{study}/proposed", f"{study}/{name}") for name in rivals},
-        searches_rate=True,
+        {
+            "proposed": _searched(federated=False),
+            "untaught": _searched(federated=False, alpha=1),
+            **rivals,
+        },
+        {f"over {name}": (f"{study}/proposed", f"{study}/{name}") for name in rivals}
+        | {"without its teacher, over vit": (f"{study}/untaught", f"{study}/vit")},
     )
 
 
 def _m1_to_m4(study: str) -> dict[str, tuple[Side, Side]]:
-    return {f"M{n + 1} over M{n}": (f"{study}/m{n + 1}", f"{study}/m{n}") for n in (1, 2, 3)}
+    return {
+        "M2 over M1": (f"{study}/m2", f"{study}/m1"),
+        "M3 over M2": (f"{study}/m3", f"{study}/m2"),
+        # M4 gives some training eyes to its swarm, which would otherwise count against PSO.
+        "M4 over M3 on the same eyes": (f"{study}/m4", f"{study}/m3_fewer_eyes"),
+    }
+
+
+def _at_sites(mix: str, federated: str) -> dict[str, tuple[Side, Side]]:
+    alone = tuple(f"sites/{mix}_site_{site}" for site in SITES)
+    return {
+        f"{mix}: federated over alone": (federated, alone),
+        f"{mix}: pooled over federated": ("sites/pooled", federated),
+        f"{mix}: frozen A over averaged A": (f"sites/{mix}_frozen_a", federated),
+    }
 
 
 WHOLE, SKEWED, SITES = "parts/whole", {"partition": "dirichlet"}, range(1, 6)
 GRADERS = {f"m{n}": Variant(15 if n == 1 else 25, {"variant": f"m{n}"}) for n in (1, 2, 3, 4)}
+GRADERS["m3_fewer_eyes"] = Variant(21, {"hold_out": True})
 PARTS = {
     "the second scale": ("one_scale", _small(9, patch_sizes=(16,))),
     "weighted sampling": ("unweighted", _small(weighted_sampling=False)),
     "distillation": ("no_teacher", _small(alpha=1)),
     "distillation over label smoothing": ("smoothing", _small(alpha=1, label_smoothing=0.1)),
-    "LoRA over the heads alone": ("heads_only", _small(6, trains="heads")),
-    "LoRA over full fine-tuning": ("fine_tuned", _small(16, trains="all")),
+    "LoRA": ("no_lora", _small(rank=0)),
+    "all that trains over the heads alone": ("heads_only", _small(6, trains="heads")),
+    "LoRA over full fine-tuning": ("fine_tuned", _searched(16, trains="all")),
     "Q and K over Q and V": ("query_value", _small(targets=("query", "value"))),
+    "nothing: one seed over another": ("other_seed", _small(seed=1)),
 }
 ALONE = {
-    f"{mix}_site_{site}": _small(3, federated=False, only_site=site, **changes)
+    f"{mix}_site_{site}": _searched(3, federated=False, only_site=site, **changes)
     for mix, changes in {"iid": {}, "skewed": SKEWED}.items()
     for site in SITES
 }
@@ -113,21 +150,13 @@ STUDIES = {
         "Pooled, alone or federated, with like and unlike sites",
         "octdl",
         {
-            "pooled": _small(federated=False),
+            "pooled": _searched(federated=False),
             "skewed": _small(partition="dirichlet"),
             "iid_frozen_a": _small(freeze_a=True),
             "skewed_frozen_a": _small(partition="dirichlet", freeze_a=True),
             **ALONE,
         },
-        {
-            f"{mix}: {name}": sides
-            for mix, federated in {"iid": WHOLE, "skewed": "sites/skewed"}.items()
-            for name, sides in {
-                "federated over alone": (federated, tuple(f"sites/{mix}_site_{n}" for n in SITES)),
-                "pooled over federated": ("sites/pooled", federated),
-                "frozen A over averaged A": (f"sites/{mix}_frozen_a", federated),
-            }.items()
-        },
+        _at_sites("iid", WHOLE) | _at_sites("skewed", "sites/skewed"),
     ),
     "baselines": _baselines("octdl", "baselines"),
     "deepdrid": Study(
@@ -135,6 +164,7 @@ STUDIES = {
         "deepdrid",
         {
             **GRADERS,
+            "even_weights": Variant(25, {"fixed_weights": True}),
             "disc": Variant(15, {"variant": "m1", "single_view": "disc"}),
             "cnn": Variant(25, {"only_network": "cnn"}),
             # Frozen, the ViT would be only a probe beside a CNN that learns.
@@ -142,6 +172,7 @@ STUDIES = {
         },
         _m1_to_m4("deepdrid")
         | {
+            "learnt over even weights": ("deepdrid/m3", "deepdrid/even_weights"),
             "macula over disc": ("deepdrid/m1", "deepdrid/disc"),
             "M3 over the mean of two views": ("deepdrid/m3", "deepdrid/m1+deepdrid/disc"),
             "M3 over the CNN alone": ("deepdrid/m3", "deepdrid/cnn"),
@@ -159,7 +190,7 @@ STUDIES = {
         "What do the second view and fusion add to the boxes?",
         "idrid",
         {
-            **{name: _lesions(variant=name) for name in GRADERS},
+            **{name: _lesions(**one.changes) for name, one in GRADERS.items()},
             "whole": _lesions(5, variant="m1", single_view="whole"),
         },
         _m1_to_m4("lesions") | {"M3 over the whole photograph": ("lesions/m3", "lesions/whole")},

@@ -4,10 +4,11 @@ from pathlib import Path
 
 import pandas as pd
 
+from eyelib.errors import EyelibError
 from eyelib.fold_tests import by_fold, mcnemar, t_interval, wilcoxon
 from eyelib.recorded import recorded_folds, recorded_outcomes
-from eyelib.reproduction.studies import ALL_FOLDS, STUDIES, Side
-from eyelib.resampling import Outcomes, difference, interval
+from eyelib.reproduction.studies import ALL_FOLDS, STUDIES, Side, runs_of
+from eyelib.resampling import BOX_MEASURES, Outcomes, difference, interval
 
 
 def finished(results: Path, side: Side) -> list[Outcomes]:
@@ -32,18 +33,19 @@ def score_rows(results: Path, study: str, measure: str) -> pd.DataFrame:
 
 
 def late_gain(folder: Path) -> float:
-    """What validation accuracy gained in the last quarter of the rounds. Near 0 is levelled off."""
+    """What validation accuracy gained in the last quarter of the rounds."""
     curves = [run.history["validation_accuracy"] for run in recorded_folds(folder).values()]
     return sum(c.iloc[-1] - c.iloc[max(0, len(c) * 3 // 4 - 1)] for c in curves) / len(curves)
 
 
 def contrast(results: Path, study: str, name: str, measure: str) -> dict[str, float] | None:
-    """A paired difference, corrected for all that the study set out to test. None if unfinished."""
+    """A paired difference, corrected for all of the study's contrasts. None if unfinished."""
     planned = STUDIES[study]
     first, second = (finished(results, side) for side in planned.contrasts[name])
     if not (first and second):
         return None
-    return difference(first, second, measure, len(planned.contrasts) * len(planned.measures))
+    _refuse_unlike(results, [run for side in planned.contrasts[name] for run in runs_of(side)])
+    return difference(first, second, measure, len(planned.contrasts))
 
 
 def contrast_rows(results: Path, study: str, measure: str) -> pd.DataFrame:
@@ -57,7 +59,8 @@ def usual_tests(first: Outcomes, second: Outcomes, measure: str) -> dict[str, fl
     """The t-interval of the folds' differences, and two p-values, all uncorrected."""
     gaps = by_fold(first, measure) - by_fold(second, measure)
     ends = {f"t-interval, {end}": t_interval(gaps)[end] for end in ("low", "high")}
-    return ends | {"Wilcoxon's p": wilcoxon(gaps), "McNemar's p": mcnemar(first, second)["p"]}
+    of_labels = float("nan") if measure in BOX_MEASURES else mcnemar(first, second)["p"]
+    return ends | {"Wilcoxon's p": wilcoxon(gaps), "McNemar's p": of_labels}
 
 
 def usual_test_rows(results: Path) -> pd.DataFrame:
@@ -68,8 +71,18 @@ def usual_test_rows(results: Path) -> pd.DataFrame:
             first, second = (finished(results, side) for side in sides)
             # A split by image has other folds, so its folds can't be paired.
             if name != "split" and len(first) == len(second) == 1:
-                rows[f"{name}: {title}"] = usual_tests(first[0], second[0], study.measures[0])
+                measure = study.measures[0]
+                rows[f"{name}: {title}, {measure}"] = usual_tests(first[0], second[0], measure)
     return pd.DataFrame(rows).T
+
+
+def _refuse_unlike(results: Path, runs: list[str]) -> None:
+    records = [recorded_folds(results / run)[0].record for run in runs]
+    if len({(one["data"]["fingerprint"], one["settings"]["size"]) for one in records}) > 1:
+        raise EyelibError(
+            f"In {results}, {' and '.join(runs)} differ in their data or their size, so they can't "
+            "be compared. Record them all with one `eyelib reproduce --into NEW_FOLDER`."
+        )
 
 
 def _averaged(models: list[Outcomes]) -> Outcomes:

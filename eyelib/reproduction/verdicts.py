@@ -12,7 +12,6 @@ from eyelib.resampling import interval
 
 SUPPORTED, NOT_SUPPORTED = "supported", "not supported"
 INCONCLUSIVE, NOT_CHECKABLE, NOT_RUN = "inconclusive", "not checkable", "not run yet"
-NEAR = 0.02  # a score this far under the paper's still counts as reaching it
 
 
 class Finding(NamedTuple):
@@ -24,14 +23,14 @@ class Finding(NamedTuple):
 
 def on_a_score(low: float, stated: float) -> str:
     """A lower score refutes nothing: our model is smaller, or our split stricter."""
-    return SUPPORTED if low >= stated - NEAR else INCONCLUSIVE
+    return SUPPORTED if 1 - low <= 2 * (1 - stated) else INCONCLUSIVE
 
 
-def on_a_gain(low: float, high: float, stated: float = 0) -> str:
-    """Both sides of a gain share our handicaps, so here the evidence can count against a claim."""
+def on_a_gain(low: float, high: float) -> str:
+    """The direction of a gain should survive a smaller model. Its size needn't."""
     if low > 0:
         return SUPPORTED
-    return NOT_SUPPORTED if high < stated else INCONCLUSIVE
+    return NOT_SUPPORTED if high < 0 else INCONCLUSIVE
 
 
 def judge_score(results: Path, run: str, measure: str, stated: float | None) -> Finding:
@@ -55,7 +54,9 @@ def judge_gain(results: Path, study: str, name: str, measure: str, stated: float
     if not (ours := contrast(results, study, name, measure)):
         return Finding("", NOT_RUN)
     text = "{mean:+.3f} ({low:+.3f} to {high:+.3f})".format(**ours)
-    return Finding(text, on_a_gain(ours["low"], ours["high"], stated))
+    if stated and ours["high"] < stated:
+        text += ", less than stated"
+    return Finding(text, on_a_gain(ours["low"], ours["high"]))
 
 
 def judge_f1(precision: float, recall: float, f1: float) -> Finding:

@@ -42,7 +42,7 @@ def test_a_run_from_a_gpu_opens_on_the_cpu_and_is_not_written_to(phantom, folder
 
 def test_a_two_view_run_opens(eyes, smoke_two_view, tmp_path):
     train_two_view(eyes, smoke_two_view, tmp_path)
-    later = ("single_view", "only_network")
+    later = ("single_view", "only_network", "hold_out")
     old = edited(tmp_path, tmp_path / "old", lambda record: [*map(record["settings"].pop, later)])
     assert_predicts_as_recorded(open_run(tmp_path, eyes, "cpu"), tmp_path)
     assert_predicts_as_recorded(train_two_view(eyes, smoke_two_view, old), tmp_path)

@@ -217,3 +217,16 @@ def test_m1_can_read_the_disc_view_or_the_whole_photograph(eyes, smoke_two_view)
     assert np.array_equal(views(cropped, "whole").images, usual.images)
     with pytest.raises(EyelibError, match="can't be 'whole'"):
         views(eyes, "whole")
+
+
+def test_hold_out_trains_m3_on_the_eyes_that_m4_gives_to_adam(eyes, m4, monkeypatch):
+    rows = []
+
+    def note(learners, *rest):
+        rows.append(learners["pool"].training_rows.tolist())
+
+    monkeypatch.setattr(two_view, "run_rounds", note)
+    for settings in (m4, m4.but(variant="m3", hold_out=True), m4.but(variant="m3")):
+        train_two_view(eyes, settings)
+    assert rows[0] == rows[1]
+    assert set(rows[1]) < set(rows[2])

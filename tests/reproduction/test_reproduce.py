@@ -12,11 +12,12 @@ from sklearn import metrics as sk
 from eyelib.book.evidence import show_study
 from eyelib.cli import main
 from eyelib.data import drtid, eye_disease
+from eyelib.errors import Diverged, EyelibError
 from eyelib.experiments.reopen import open_run
 from eyelib.recorded import recorded_folds, recorded_outcomes
-from eyelib.reproduction import claims, running
-from eyelib.reproduction.listing import VARIANTS
-from eyelib.reproduction.studies import STUDIES
+from eyelib.reproduction import claims, rate_search, running
+from eyelib.reproduction.listing import variants_of
+from eyelib.reproduction.studies import STUDIES, runs_of
 from eyelib.reproduction.tables import contrast, finished, usual_test_rows
 from eyelib.resampling import BOX_MEASURES, observed
 from eyelib.runs import RunWriter, load_run
@@ -41,9 +42,7 @@ def data(tmp_path_factory):
 
 
 def reproduce(home, *arguments):
-    return main(
-        ["reproduce", *arguments, "--size", "smoke", "--device", "cpu", "--into", str(home)]
-    )
+    return main(["reproduce", *arguments, "--size=smoke", "--device=cpu", f"--into={home}"])
 
 
 def contents(folder):
@@ -113,8 +112,8 @@ def test_tables_come_from_the_predictions_and_name_what_is_missing(home, capsys)
     (mean,) = finished(results, "drtid/m1+drtid/m2")
     assert np.allclose(mean.predictions["p_2"], (one["p_2"] + two["p_2"]) / 2)
     assert list(show_study("drtid", results).index) == ["m1", "m2"]
-    assert "m3, m4.\nRun: eyelib reproduce drtid" in capsys.readouterr().out
-    assert list(usual_test_rows(results).index) == ["drtid: M2 over M1"]
+    assert "3 of its 5 variants lack folds. Run: eyelib reproduce drtid" in capsys.readouterr().out
+    assert list(usual_test_rows(results).index) == ["drtid: M2 over M1, kappa"]
 
 
 def test_a_claim_is_judged_once_its_study_is_there(home, tmp_path):
@@ -128,16 +127,51 @@ def test_a_claim_is_judged_once_its_study_is_there(home, tmp_path):
     assert verdicts(claims.deit_scores(results))["Eye Disease test F1"] == "inconclusive"
     shutil.copytree(home / "results/drtid/m1", results / "deepdrid/m1")
     shutil.copytree(home / "results/drtid/m1", results / "deepdrid/m2")  # a gain of exactly 0
-    assert verdicts(claims.mvcavit_gains(results))[gain] == "not supported"
+    row = claims.claim_table(claims.mvcavit_gains(results)).set_index("Claim").loc[gain]
+    assert row["Ours"] == "+0.000 (+0.000 to +0.000), less than stated"
+    assert row["Verdict"] == "inconclusive"
 
 
-def test_a_baseline_trains_at_the_rate_that_its_search_chose(tmp_path, monkeypatch):
-    monkeypatch.setattr(running, "RATES", (1e-9, 1e-2))
-    assert reproduce(tmp_path, "eye_baselines/proposed", "--fold", "2") == 0
-    folder = tmp_path / "results/eye_baselines/proposed"
+@pytest.mark.parametrize(
+    ("peak", "tried"),
+    [(1, [1, 0.5, 2]), (4, [1, 0.5, 2, 4, 8]), (0.01, [1, 0.5, 2, 0.25, 0.125, 0.0625])],
+)
+def test_the_search_goes_on_while_an_end_wins(smoke, monkeypatch, peak, tried):
+    monkeypatch.setattr(rate_search, "_trial", lambda _, s: -abs(np.log(s.learning_rate / peak)))
+    assert list(rate_search.search_rate(None, smoke.but(learning_rate=1)).index) == tried
+
+
+def test_a_rival_trains_at_its_best_rate_and_a_diverging_trial_only_loses(tmp_path, monkeypatch):
+    train = rate_search.train
+
+    def diverging_at_the_default(manifest, settings, reuse):
+        if settings.learning_rate == 0.005:
+            raise Diverged
+        return train(manifest, settings)
+
+    monkeypatch.setattr(rate_search, "train", diverging_at_the_default)
+    assert reproduce(tmp_path, "eye_baselines/untaught", "--fold", "2") == 0
+    folder = tmp_path / "results/eye_baselines/untaught"
     tried = pd.read_csv(folder / "search.csv", index_col=0)["validation_macro_f1"]
-    assert list(tried.index) == [1e-9, 1e-2]
+    assert tried[0.005] == 0 < tried.max()
     assert load_run(folder).record["settings"]["learning_rate"] == tried.idxmax()
+
+
+def test_a_split_by_image_is_recorded_with_its_true_groups(phantom, tmp_path, monkeypatch):
+    monkeypatch.setattr(running, "load_dataset", lambda name: phantom)
+    assert reproduce(tmp_path, "split/by_image", "--fold", "0") == 0
+    table = load_run(tmp_path / "results/split/by_image").predictions
+    patients = table["id"].str.split("_").str[1]
+    assert patients.duplicated().any()
+    assert (table.groupby(patients)["group"].nunique() == 1).all()
+
+
+def test_runs_on_different_data_are_not_compared(home, tmp_path):
+    results = shutil.copytree(home / "results", tmp_path / "results")
+    record = results / "drtid/m2/run.json"
+    record.write_text(record.read_text().replace('"fingerprint": "', '"fingerprint": "other'))
+    with pytest.raises(EyelibError, match="can't be compared"):
+        contrast(results, "drtid", "M2 over M1", "kappa")
 
 
 def test_recorded_boxes_give_the_runs_own_scores(eyes, tmp_path, monkeypatch):
@@ -179,6 +213,5 @@ def test_the_sides_of_a_contrast_exist_and_are_equally_cheap(name):
         for size in ("full", "paper", "smoke"):
             assert STUDIES[name].settings(variant, size).size == size
     for sides in STUDIES[name].contrasts.values():
-        listed = "+".join(side if isinstance(side, str) else "+".join(side) for side in sides)
-        runs = [VARIANTS[run] for run in listed.split("+")]
+        runs = [variants_of([name])[run] for side in sides for run in runs_of(side)]
         assert all((run.economy, run.folds) == (runs[0].economy, (0, 1, 2, 3, 4)) for run in runs)

@@ -53,16 +53,23 @@ def test_each_recorded_test_score_follows_from_the_predictions(name):
             scores |= {measure: observed(own, measure) for measure in BOX_MEASURES}
         assert set(recorded) - set(scores) <= {"true_boxes", "blind_ap50", *BOX_MEASURES}
         for measure in set(recorded) & set(scores):
-            assert recorded[measure] == pytest.approx(scores[measure], abs=5e-4), measure
+            stored = np.nan if recorded[measure] is None else recorded[measure]
+            assert stored == pytest.approx(scores[measure], abs=5e-4, nan_ok=True), measure
         assert table["id"].is_unique
-        assert (table.groupby("group")["fold"].nunique() == 1).all()
+        if run.record["settings"]["split_by"] == "group":
+            assert (table.groupby("group")["fold"].nunique() == 1).all()
 
 
 @pytest.mark.parametrize("name", RECORDED)
 def test_each_recorded_run_has_its_studys_settings(name):
     study, variant = STUDIES[name.split("/")[0]], name.split("/")[1]
     settings = study.settings(variant)
-    free = {"fold", "device", "precision", *(["learning_rate"] if study.searches_rate else [])}
+    free = {
+        "fold",
+        "device",
+        "precision",
+        *(["learning_rate"] if VARIANTS[name].searches_rate else []),
+    }
     wanted = settings.but(learning_rate=settings.peak_rate).model_dump(mode="json", exclude=free)
     for fold, run in recorded_folds(RESULTS / name).items():
         assert fold in VARIANTS[name].folds
@@ -74,9 +81,9 @@ def test_the_results_stay_small():
 
 
 def test_the_rule():
-    assert [on_a_score(low, 0.99) for low in (0.98, 0.2)] == ["supported", "inconclusive"]
-    gains = [(0.001, 0.01, 0.02), (-0.01, 0.01, 0.02), (-0.01, 0.05, 0.02), (-0.02, -0.01, 0)]
-    verdicts = ["supported", "not supported", "inconclusive", "not supported"]
+    assert [on_a_score(low, 0.99) for low in (0.981, 0.979)] == ["supported", "inconclusive"]
+    gains = [(0.001, 0.01), (-0.01, 0.05), (-0.02, -0.01)]
+    verdicts = ["supported", "inconclusive", "not supported"]
     assert [on_a_gain(*gain) for gain in gains] == verdicts
     assert [judge_f1(0.9, 0.7, f1).verdict for f1 in (0.79, 0.81)] == ["supported", "not supported"]
 
