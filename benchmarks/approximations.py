@@ -1,4 +1,4 @@
-"""What each approximation does to validation scores: `quick` runs with it and without it."""
+"""What each approximation does to validation scores: short runs with it and without it."""
 
 from contextlib import nullcontext
 from functools import partial
@@ -14,13 +14,13 @@ from eyelib.experiments.two_view import train_two_view
 from eyelib.experiments.two_view_settings import TwoViewSettings, two_view_settings
 
 SEEDS = (0, 1, 2)
+DRAWS = 528  # in one round, so that only the end is validated: an epoch of DeepDRiD
 
 
 def on_octdl(device: str, jobs: int) -> Result:
     """The pooled student with its teacher. Each variant adds one approximation to the last."""
     exact = settings_for("quick", device=device, precision="float32", federated=False)
-    # The same draws in one round, so that only the end is validated.
-    exact = exact.but(rounds=1, images_per_epoch=exact.rounds * exact.images_per_epoch)
+    exact = exact.but(rounds=1, images_per_epoch=DRAWS)
     variants = {
         "none": exact.but(cache_teacher=False),
         "the teacher's cache": exact,
@@ -32,7 +32,7 @@ def on_octdl(device: str, jobs: int) -> Result:
 def on_deepdrid(device: str, jobs: int) -> Result:
     """M3, with fresh augmentations and with `quick`'s one cached copy of each view."""
     cached = two_view_settings("quick", device=device, precision="float32")
-    cached = cached.but(rounds=1, images_per_epoch=None, local_epochs=2)
+    cached = cached.but(rounds=1, images_per_epoch=DRAWS)
     return _scores({"none": cached.but(copies=None), "the lower layers' cache": cached}, jobs)
 
 
