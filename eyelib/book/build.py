@@ -9,6 +9,7 @@ import time
 from collections.abc import Iterable
 from concurrent.futures import FIRST_COMPLETED, Future, ProcessPoolExecutor, wait
 from importlib.metadata import distributions
+from itertools import zip_longest
 from multiprocessing import get_context
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -92,8 +93,9 @@ def execute_chapters(project: Path) -> list[str]:
 def _side_by_side(jobs: list[Job], threads: int) -> None:
     """A short chapter spends much of its time on one core, importing and drawing."""
     # Neighbours share a model that only the first should train, so alternate the book's halves.
-    half = (len(jobs) + 1) // 2
-    waiting = sorted(jobs, key=lambda job: jobs.index(job) % half)
+    # Cutting before the middle starts the long chapter 6 early; last, it would run alone.
+    cut = (len(jobs) - 1) // 2
+    waiting = [job for pair in zip_longest(jobs[:cut], jobs[cut:]) for job in pair if job]
     running: set[Future[str]] = set()
     with ProcessPoolExecutor(AT_ONCE, get_context("spawn"), _limit_threads, (threads,)) as pool:
         while waiting or running:

@@ -57,5 +57,6 @@ def show_study(name: str, results: object = None) -> pd.DataFrame | None:
 
 def in_words(table: pd.DataFrame) -> Styler:
     """A table of sentences, set flush left and shown whole."""
-    cells = {"selector": "th, td", "props": "text-align: left; vertical-align: top"}
+    look = "text-align: left; vertical-align: top; padding: 0.3em 0.5em; font-size: 0.85em"
+    cells = {"selector": "th, td", "props": f"{look}; border-bottom: 1px solid #8885"}
     return table.style.hide().format(escape="html").set_table_styles([cells]).set_uuid("words")

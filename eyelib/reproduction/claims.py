@@ -44,13 +44,14 @@ def deit_scores(results: Path) -> Iterator[Claim]:
         yield f"{data} test F1", f"{f1}", judge_score(results, run, "weighted_f1", f1), how
         yield f"{data} test AUC", f"{auc}", judge_score(results, run, "auc", auc), how
         found = judge_score(results, by_image, "weighted_f1", f1)
-        yield f"{data} test F1, split by image", f"{f1}", found, "A tiny trunk; OCTDL at 128 px"
+        how = "A tiny trunk" + ", at 128 px" * (data == "OCTDL")
+        yield f"{data} test F1, split by image", f"{f1}", found, how
         fits = {name: judge_f1(**row) for name, row in printed.to_dict("index").items()}
         how = "Arithmetic, if all three are averaged alike"
         yield f"{data}: F1 fits precision and recall", f"{f1}", fits.pop("proposed"), how
         misfits = sum(found.verdict == NOT_SUPPORTED for found in fits.values())
         found = Finding(f"{misfits} of {len(fits)} don't", NOT_SUPPORTED if misfits else SUPPORTED)
-        yield f"{data}: so do the baselines'", "", found, how
+        yield f"{data}: the same for the baselines", "", found, how
     guess = Finding(f"a guess gets {5 / 7:.2f}", INCONCLUSIVE)
     yield "Top-5 accuracy shows robustness", "1.00", guess, "Five answers, of seven classes"
     listed = Finding("500 are published", NOT_SUPPORTED)
