@@ -14,7 +14,7 @@ from eyelib.experiments.two_view import train_two_view
 from eyelib.experiments.two_view_settings import TwoViewSettings, two_view_settings
 
 SEEDS = (0, 1, 2)
-DRAWS = 528  # in one round, so that only the end is validated: an epoch of DeepDRiD
+DRAWS = 528  # in one round, so that only the end is validated
 
 
 def on_octdl(device: str, jobs: int) -> Result:
@@ -30,9 +30,9 @@ def on_octdl(device: str, jobs: int) -> Result:
 
 
 def on_deepdrid(device: str, jobs: int) -> Result:
-    """M3, with fresh augmentations and with `quick`'s one cached copy of each view."""
-    cached = two_view_settings("quick", device=device, precision="float32")
-    cached = cached.but(rounds=1, images_per_epoch=DRAWS)
+    """M3, with fresh augmentations and with three cached copies of each view."""
+    # Any shorter, and both sides give every eye the same grade.
+    cached = two_view_settings("full", device=device, precision="float32", image_size=192, rounds=3)
     return _scores({"none": cached.but(copies=None), "the lower layers' cache": cached}, jobs)
 
 
