@@ -24,13 +24,20 @@ parts:
     chapters:
       - file: chapters/11_ablations
       - file: chapters/12_grad_cam
+  - caption: Putting it to use
+    chapters:
+      - file: chapters/14_your_own_data
+  - caption: Conclusion
+    chapters:
       - file: chapters/15_reproduction_report
   - caption: Manual
     chapters:
       - file: manual/install
       - file: manual/data
+      - file: manual/own-data
       - file: manual/parameters
       - file: manual/runs
+      - file: manual/results
       - file: manual/studies
       - file: manual/maps
       - file: manual/speed

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from eyelib import __version__
-from eyelib.errors import EyelibError
+from eyelib.errors import EyelibError, bullet_list
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -41,7 +41,7 @@ def _parser() -> argparse.ArgumentParser:
     fetch.set_defaults(run=_fetch)
 
     audit = commands.add_parser("audit", help="report classes, patients, copies and leakage")
-    audit.add_argument("dataset", help="a data set's name, phantom, or a folder of class folders")
+    audit.add_argument("dataset", help="a data set's name, phantom, or your own table or folder")
     form = audit.add_mutually_exclusive_group()
     form.add_argument("--pairs", action="store_true", help="also list every pair of copies")
     form.add_argument("--json", action="store_true", help="print the numbers as JSON")
@@ -53,10 +53,38 @@ def _parser() -> argparse.ArgumentParser:
     study.add_argument("--into", type=Path, metavar="FOLDER", help="in place of this book's folder")
     study.add_argument("--fold", type=int, choices=range(5), action="append", help="only this one")
     study.add_argument("--size", choices=["full", "paper", "smoke"], default="full")
-    study.add_argument("--device", choices=["auto", "cpu", "cuda", "mps"], default="auto")
     study.add_argument("--jobs", type=int, default=1, help="folds to train at once")
     study.set_defaults(run=_reproduce)
+
+    compare = commands.add_parser("compare", help="rank runs by a validation score")
+    compare.add_argument("folders", nargs="+", metavar="RUN")
+    compare.add_argument("--by", metavar="SCORE", help="default: kappa for grades, else macro_f1")
+    compare.add_argument("--test", action="store_true", help="also show their test scores")
+    compare.set_defaults(run=_compare)
+
+    report = commands.add_parser("report", help="a run's test scores for each class and site")
+    report.add_argument("folder", metavar="RUN")
+    report.set_defaults(run=_report)
+
+    predict = commands.add_parser("predict", help="apply a run to new images")
+    predict.add_argument("folder", metavar="RUN")
+    predict.add_argument("inputs", nargs="+", metavar="INPUT", help="images, a folder or a table")
+    predict.add_argument("--out", type=_path, metavar="FILE.csv", required=True)
+    predict.add_argument("--maps", type=_path, metavar="FOLDER", help="also draw heat maps there")
+    predict.add_argument("--calibrated", action="store_true", help="add risks and yes or no")
+    predict.set_defaults(run=_predict)
+
+    for command in (compare, report):
+        command.add_argument("--out", type=_path, metavar="FILE", help="also write .csv or .tex")
+    for command in (compare, report, predict):
+        command.add_argument("--replace", action="store_true", help="overwrite that file")
+    for command in (study, predict):
+        command.add_argument("--device", choices=["auto", "cpu", "cuda", "mps"], default="auto")
     return parser
+
+
+def _path(text: str) -> Path:
+    return Path(text).expanduser()
 
 
 def _init(chosen: argparse.Namespace) -> None:
@@ -77,8 +105,12 @@ def _fetch(chosen: argparse.Namespace) -> None:
 def _audit(chosen: argparse.Namespace) -> None:
     from eyelib.data.audit import audit
     from eyelib.data.catalogue import load_dataset
+    from eyelib.data.problems import DataError
 
-    manifest = load_dataset(chosen.dataset)
+    try:
+        manifest = load_dataset(chosen.dataset)
+    except DataError as error:
+        raise EyelibError(error.report(most=sys.maxsize)) from None
     findings = audit(manifest)
     print(findings.to_json() if chosen.json else f"{manifest.name}: {manifest.root}\n\n{findings}")
     if chosen.pairs and len(findings.duplicates):
@@ -104,3 +136,49 @@ def _reproduce(chosen: argparse.Namespace) -> None:
     where = Reproduction(home, chosen.size, chosen.device)
     for line in where.run(chosen.studies, chosen.fold or (), chosen.jobs):
         print(line, flush=True)
+
+
+def _compare(chosen: argparse.Namespace) -> None:
+    from eyelib.commands.compare import compare
+    from eyelib.commands.export import export
+
+    table, unfinished = compare(chosen.folders, chosen.by, chosen.test)
+    print(table.to_string(index=False, float_format="{:.3f}".format))
+    if unfinished:
+        print(f"\nUnfinished, and not ranked:{bullet_list(unfinished, len(unfinished))}")
+    if chosen.out:
+        export(chosen.out, table, table, chosen.replace)
+
+
+def _report(chosen: argparse.Namespace) -> None:
+    from eyelib.commands.export import export
+    from eyelib.commands.report import report
+    from eyelib.diagnostic import in_brackets
+    from eyelib.runs import load_run
+
+    table = report(load_run(chosen.folder))
+    print(in_brackets(table).to_string(index=False))
+    print("\n95% intervals, over groups. Thresholds were fixed on the validation images.")
+    if chosen.out:
+        export(chosen.out, table, in_brackets(table), chosen.replace)
+
+
+def _predict(chosen: argparse.Namespace) -> None:
+    from eyelib.commands.predict import predict
+
+    options = chosen.out, chosen.maps, chosen.calibrated, chosen.device, chosen.replace
+    done = predict(chosen.folder, chosen.inputs, *options)
+    print(
+        f"{len(done.table):,} rows are in {chosen.out}. They aren't diagnoses.",
+        *done.notes,
+        sep="\n",
+    )
+    if done.scores:
+        shown = [name for name in ("accuracy", "macro_f1", "auc", "kappa") if name in done.scores]
+        scores = ", ".join(f"{name} {done.scores[name]:.3f}" for name in shown)
+        print(f"On {done.scores['images']:,} with labels: {scores}")
+    if done.unreadable:
+        raise EyelibError(
+            "These can't be read, so their rows have no answer. Mend them and predict again:"
+            + bullet_list(done.unreadable, len(done.unreadable))
+        )

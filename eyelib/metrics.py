@@ -56,20 +56,22 @@ def tally(labels: np.ndarray, probabilities: np.ndarray) -> Tally:
     return Tally(confusion, float(-np.log(of_truth.clip(SMALLEST_PROBABILITY)).sum()))
 
 
-def score(labels: np.ndarray, probabilities: np.ndarray) -> dict[str, float]:
+def score(labels: np.ndarray, probabilities: np.ndarray, graded: bool = False) -> dict[str, float]:
     """Every metric. AUC is one class against the rest, averaged over the classes present."""
     present = np.unique(labels)
     aucs = [roc_auc_score(labels == c, probabilities[:, c]) for c in present if len(present) > 1]
     top_five = np.argsort(-probabilities, axis=1, kind="stable")[:, :5]
-    return tally(labels, probabilities).scores() | {
+    counts = tally(labels, probabilities)
+    return counts.scores() | {
         "auc": float(np.mean(aucs)) if aucs else float("nan"),
         "top5_accuracy": float((top_five == labels[:, None]).any(axis=1).mean()),
+        **({"kappa": counts.kappa()} if graded else {}),
     }
 
 
 def score_grades(labels: np.ndarray, probabilities: np.ndarray) -> dict[str, float]:
-    """`score`, with kappa, and the yes-or-no questions that summed probabilities answer."""
-    scores = score(labels, probabilities) | {"kappa": tally(labels, probabilities).kappa()}
+    """`score` for retinopathy's five grades, with the questions that a screening clinic asks."""
+    scores = score(labels, probabilities, graded=True)
     del scores["top5_accuracy"]  # there are only five grades
     for question, lowest in LOWEST_GRADE.items():
         truth, chance = labels >= lowest, probabilities[:, lowest:].sum(axis=1)
@@ -85,13 +87,21 @@ def score_grades(labels: np.ndarray, probabilities: np.ndarray) -> dict[str, flo
 def commonest_class_scores(training_labels: np.ndarray, labels: np.ndarray) -> dict[str, float]:
     """The scores on `labels` of always answering with the commonest of `training_labels`."""
     classes, counts = np.unique(training_labels, return_counts=True)
-    guess = np.searchsorted(classes, labels), np.tile(counts / counts.sum(), (len(labels), 1))
-    return score(*guess) | {"kappa": tally(*guess).kappa()}
+    chances = np.tile(counts / counts.sum(), (len(labels), 1))
+    return score(np.searchsorted(classes, labels), chances, graded=True)
 
 
 def mean_entropy(probabilities: np.ndarray) -> float:
     """How unsure predictions are, in bits: 0 is certain, log2(classes) knows nothing."""
     return float(entropy(probabilities, base=2, axis=1).mean())
+
+
+def labels_and_chances(predictions: pd.DataFrame) -> tuple[np.ndarray, np.ndarray]:
+    """Class indices, and probabilities (images, classes), from the columns of `predictions.csv`."""
+    chances = predictions.filter(regex="^p_")
+    classes = chances.columns.str.removeprefix("p_")
+    labels = classes.get_indexer(pd.Index(predictions["label"]))
+    return labels, np.ascontiguousarray(chances, float)
 
 
 def confusion_table(predictions: pd.DataFrame, classes: Sequence[str]) -> pd.DataFrame:

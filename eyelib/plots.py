@@ -1,9 +1,12 @@
 """The book's figures, in one style. Each takes a `caption` that names its data."""
 
+import io
 import math
-from collections.abc import Sequence
-from itertools import zip_longest
+from collections.abc import Callable, Sequence
+from functools import wraps
+from itertools import cycle, zip_longest
 from textwrap import fill
+from typing import ParamSpec, TypeVar
 
 import matplotlib.pyplot as plt
 import numpy as np
@@ -21,6 +24,24 @@ from eyelib.errors import EyelibError
 
 WIDTH = 8.0  # inches: the width of the book's text
 Picture = ArrayLike | Image.Image
+Arguments = ParamSpec("Arguments")
+Drawn = TypeVar("Drawn")
+# Inferno's palest yellow would look like bare tissue.
+HEAT = ListedColormap(plt.get_cmap("inferno")(np.linspace(0, 0.88, 256)))
+showing_images = True  # a chapter turns this off for a user's own data
+
+
+def shows_images(draw: Callable[Arguments, Drawn]) -> Callable[Arguments, Drawn | None]:
+    """Mark a figure that shows images, so that it can be withheld."""
+
+    @wraps(draw)
+    def unless_withheld(*arguments: Arguments.args, **options: Arguments.kwargs) -> Drawn | None:
+        if showing_images:
+            return draw(*arguments, **options)
+        print("Images are withheld, because this is your own data. `show_images` shows them.")
+        return None
+
+    return unless_withheld
 
 
 def use_style() -> None:
@@ -36,6 +57,7 @@ def panels(caption: str, columns: int = 1, rows: int = 1, height: float = 3.2) -
     return list(axes.flat)
 
 
+@shows_images
 def gallery(
     pictures: Sequence[Picture], titles: Sequence[str], caption: str, columns: int = 4
 ) -> None:
@@ -43,6 +65,7 @@ def gallery(
     _picture_panels(pictures, titles, caption, columns)
 
 
+@shows_images
 def overlays(
     pictures: Sequence[Picture], maps: Sequence[ArrayLike], titles: Sequence[str], caption: str
 ) -> None:
@@ -54,6 +77,7 @@ def overlays(
         ax.figure.colorbar(shades, shrink=0.7).ax.tick_params(labelsize=7)
 
 
+@shows_images
 def heat_maps(
     pictures: Sequence[Picture],
     maps: Sequence[np.ndarray | None],
@@ -71,28 +95,49 @@ def heat_maps(
             raise EyelibError(f"The map for '{title}' is constant or undefined: it shows nothing.")
     wide = any(a.shape[1] > 1.3 * a.shape[0] for a in map(_for_display, pictures))
     axes = _picture_panels(pictures, titles, caption, columns or (2 if wide else 4), True, 1.15)
-    # Inferno's palest yellow would look like bare tissue.
-    shades = ListedColormap(plt.get_cmap("inferno")(np.linspace(0, 0.88, 256)))
-    colours = ScalarMappable(Normalize(0, 1), shades)
     for ax, heat, outline in zip_longest(axes[: len(maps)], maps, outlines):
         extent = ax.images[0].get_extent()
         if heat is not None:
-            tint = colours.to_rgba(flat := _side_by_side(heat))
-            tint[..., 3] = 0.15 + 0.5 * flat  # cold parts stay clear, so the tissue can be read
-            ax.imshow(tint, extent=extent)
+            ax.imshow(_tint(heat), extent=extent)
         if outline is not None and outline.any():
             mask = _side_by_side(outline)
-            x = np.linspace(extent[0], extent[1], 2 * mask.shape[1] + 1)[
-                1::2
-            ]  # the centres of its pixels
+            # The centres of its pixels
+            x = np.linspace(extent[0], extent[1], 2 * mask.shape[1] + 1)[1::2]
             y = np.linspace(extent[3], extent[2], 2 * len(mask) + 1)[1::2]
             ax.contour(x, y, mask, [0.5], colors="cyan", linewidths=0.9)
     for ax, picture in zip(axes, map(np.asarray, pictures), strict=False):
         if picture.ndim == 4:
             ax.axvline(picture.shape[-1] - 0.5, color="white", linewidth=2)
     length = min(1, 2.5 / axes[0].figure.bbox.height * axes[0].figure.dpi)
+    colours = ScalarMappable(Normalize(0, 1), HEAT)
     axes[0].figure.colorbar(colours, ax=axes, shrink=length, pad=0.02, label="relative heat")
     return axes
+
+
+def heat_map_file(picture: Picture, heat: np.ndarray) -> bytes:
+    """A PNG of the picture above the same under its map. It has none of the original's tags."""
+    plain = Image.fromarray(_for_display(picture))
+    tint = Image.fromarray(np.uint8(255 * _tint(heat))).resize(plain.size)
+    tinted = Image.alpha_composite(plain.convert("L").convert("RGBA"), tint).convert("RGB")
+    Image.fromarray(np.vstack([np.asarray(plain), np.asarray(tinted)])).save(encoded := io.BytesIO(), "PNG")
+    return encoded.getvalue()
+
+
+def _tint(heat: np.ndarray) -> np.ndarray:
+    tint = HEAT(flat := _side_by_side(heat))
+    tint[..., 3] = 0.15 + 0.5 * flat  # cold parts stay clear, so the tissue can be read
+    return tint
+
+
+def reliability_diagram(curves: dict[str, pd.DataFrame], caption: str) -> None:
+    """Accuracy against confidence. An honest model lies on the diagonal."""
+    (ax,) = panels(caption, height=3.8)
+    ax.plot([0, 1], [0, 1], ":", color="0.4", label="as sure as it is right")
+    for (name, curve), style in zip(curves.items(), cycle(["o-", "s--"])):
+        ax.plot(curve["confidence"], curve["accuracy"], style, label=name, clip_on=False)
+    ax.set(xlabel="the answer's probability", ylabel="share right", xlim=(0, 1), ylim=(0, 1))
+    ax.set_aspect(1)
+    ax.legend(loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
 
 
 def intervals(tables: dict[str, pd.DataFrame], caption: str) -> None:
@@ -124,6 +169,7 @@ def _interval_panels(tables: dict[str, pd.DataFrame], caption: str) -> list[Axes
     return axes
 
 
+@shows_images
 def box_gallery(
     pictures: Sequence[Picture],
     true: Sequence[ArrayLike],
@@ -176,6 +222,7 @@ def _picture_panels(
     return axes
 
 
+@shows_images
 def patch_grids(picture: Picture, patch_sizes: Sequence[int], caption: str) -> None:
     """One square image, ruled into each size of patch."""
     array = _for_display(picture)
@@ -222,7 +269,7 @@ def loss_terms(history: pd.DataFrame, caption: str) -> None:
     """Each weighted term of paper 2's training loss, and the validation scores, by round."""
     table = history.set_index("round")
     terms = table.filter(like="training_").drop(columns="training_loss")
-    scores = table[["validation_kappa", "validation_accuracy"]]
+    scores = table.filter(["validation_kappa", "validation_accuracy"])
     for ax, part in zip(panels(caption, columns=2), (terms, scores), strict=True):
         quantity = "training loss" if part is terms else "validation score"
         _draw_lines(ax, part.rename(columns=lambda name: name.split("_")[1]), quantity)

@@ -49,6 +49,19 @@ def difference(
     return _ends(ours - theirs, tests)
 
 
+def auc_interval(cases: np.ndarray, chances: np.ndarray, groups: np.ndarray) -> dict[str, float]:
+    """One question's AUC. It has no interval if all draws agree, or one group has all the cases."""
+    unknown = dict.fromkeys(["mean", "low", "high"], np.nan)
+    if cases.all() or not cases.any():
+        return unknown
+    group = pd.factorize(groups, sort=True)[0]
+    blocks = np.array_split(group_draws(group.max() + 1), 20)  # which bounds the memory
+    with np.errstate(divide="ignore", invalid="ignore"):
+        ends = _ends(np.concatenate([_auc(cases, chances, own[:, group]) for own in blocks]), 1)
+    fewest = min(len(set(group[cases])), len(set(group[~cases])))
+    return ends if fewest > 1 and ends["low"] < ends["high"] else unknown | {"mean": ends["mean"]}
+
+
 def observed(model: Outcomes, measure: str) -> float:
     """The score itself, with no draws."""
     together = pd.Series(0, model.predictions["id"])

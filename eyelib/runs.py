@@ -12,26 +12,38 @@ import safetensors.torch
 from filelock import FileLock, Timeout
 from safetensors import SafetensorError, safe_open
 
+from eyelib.data.boxes import KINDS
 from eyelib.errors import EyelibError, bullet_list
 from eyelib.rounds import Progress
-from eyelib.storage import PARTIAL_SUFFIX, write_bytes
+from eyelib.storage import PARTIAL_SUFFIX, make_private, write_bytes
 from eyelib.training import Weights
 
 FORMAT_VERSION = 1
 RECORD, PREDICTIONS, HISTORY = "run.json", "predictions.csv", "history.csv"
 WEIGHTS, CHECKPOINT, LOCK = "weights.safetensors", "checkpoint.safetensors", ".lock"
-TEXT_COLUMNS = ["id", "label", "predicted"]
+COHORT, EXTERNAL = "cohort.csv", "external.csv"
+TEXT_COLUMNS = ["id", "label", "predicted", "site", "checksum"]
 # A spreadsheet would run a cell that starts like this. A leading apostrophe keeps it as text.
-FORMULA_START = r"^(?=[=+\-@\t\r'])"
+FORMULA_START = r"^(?=[\t\r']|\s*[=+\-@])"
 # Settings that earlier releases didn't write, with the values that describe their runs.
 LATER_SETTINGS = {
+    "holdout_site": None,
     "cache_teacher": True,
     "baseline": None,
     "trains": "adapters",
     "encoder_rate": 0.05,
     "label_smoothing": 0.0,
 }
-LATER_TWO_VIEW_SETTINGS = {"single_view": "macula", "only_network": None, "hold_out": False}
+LATER_TWO_VIEW_SETTINGS = {
+    "holdout_site": None,
+    "single_view": "macula",
+    "only_network": None,
+    "hold_out": False,
+}
+
+
+class Unfinished(EyelibError):
+    """The run was interrupted, or is still going."""
 
 
 @dataclass(frozen=True)
@@ -48,16 +60,18 @@ class Run:
         with _reading(self.folder / WEIGHTS) as path:
             return safetensors.torch.load(path.read_bytes())
 
+    def table(self, name: str) -> pd.DataFrame:
+        """Another of its tables of images: `COHORT` or `EXTERNAL`."""
+        return _read_table(self.folder / name)
+
 
 def load_run(folder: str | Path) -> Run:
     """Open a finished run."""
     folder = Path(folder).expanduser()
     record = _read_record(folder)
     if record["status"] != "finished":
-        raise EyelibError(f"The run in {folder} isn't finished. Run its command again to resume.")
-    with _reading(folder / PREDICTIONS) as path:
-        predictions = pd.read_csv(path, dtype=dict.fromkeys(TEXT_COLUMNS, str), na_filter=False)
-        predictions[TEXT_COLUMNS] = predictions[TEXT_COLUMNS].replace("^'", "", regex=True)
+        raise Unfinished(f"The run in {folder} isn't finished. Run its command again to resume.")
+    predictions = _read_table(folder / PREDICTIONS)
     with _reading(folder / HISTORY) as path:
         return Run(folder, record, pd.read_csv(path), predictions)
 
@@ -73,9 +87,21 @@ def record_run(folder: str | Path, destination: str | Path) -> None:
 
 
 def write_table(path: Path, table: pd.DataFrame) -> None:
-    """Write a CSV file in which no name can become a spreadsheet's formula."""
-    text = table.filter(TEXT_COLUMNS).replace(FORMULA_START, "'", regex=True)
-    write_bytes(path, table.assign(**text).to_csv(index=False, lineterminator="\n").encode())
+    """Write `as_csv` of a table."""
+    write_bytes(path, as_csv(table))
+
+
+def as_csv(table: pd.DataFrame, header: bool = True) -> bytes:
+    """CSV in which no name can become a spreadsheet's formula."""
+    text = table.select_dtypes(exclude="number").replace(FORMULA_START, "'", regex=True)
+    return table.assign(**text).to_csv(index=False, header=header, lineterminator="\n").encode()
+
+
+def _read_table(file: Path) -> pd.DataFrame:
+    with _reading(file) as path:
+        table = pd.read_csv(path, dtype=dict.fromkeys(TEXT_COLUMNS, str), na_filter=False)
+        text = ["id", "label", *table.filter(TEXT_COLUMNS[2:])]
+        return table.assign(**table[text].replace("^'", "", regex=True))
 
 
 class RunWriter:
@@ -111,11 +137,13 @@ class RunWriter:
         progress.history = json.loads(notes["history"])
         return float(notes["seconds"])
 
-    def finish(self, progress: Progress, predictions: pd.DataFrame, facts: dict[str, Any]) -> None:
+    def finish(
+        self, progress: Progress, tables: dict[str, pd.DataFrame], facts: dict[str, Any]
+    ) -> None:
         """Write the results. `run.json` goes last, so "finished" means that all is there."""
         write_bytes(self.folder / WEIGHTS, safetensors.torch.save(progress.best_weights))
-        write_table(self.folder / PREDICTIONS, predictions)
-        write_table(self.folder / HISTORY, pd.DataFrame(progress.history))
+        for name, table in (tables | {HISTORY: pd.DataFrame(progress.history)}).items():
+            write_table(self.folder / name, table)
         self.record |= {**facts, "status": "finished"}
         write_record(self.folder, self.record)
         (self.folder / CHECKPOINT).unlink(missing_ok=True)
@@ -129,9 +157,9 @@ def claim(folder: str | Path, identity: dict[str, dict[str, Any]]) -> Iterator[R
     """
     folder = Path(folder).expanduser()
     _own_record(folder, identity)  # before the lock, which would leave a file in a foreign folder
-    lock = FileLock(folder / LOCK, timeout=0)
+    make_private(folder, "Mend that, or choose another `out`.")
+    lock = FileLock(folder / LOCK, timeout=0, mode=0o600)
     try:
-        folder.mkdir(parents=True, exist_ok=True)
         lock.acquire()
     except Timeout as error:
         raise EyelibError(
@@ -157,6 +185,7 @@ def _own_record(folder: Path, identity: dict[str, dict[str, Any]]) -> dict[str, 
     if not (folder / RECORD).exists():
         # papermill may be writing its executed notebook there.
         others = [path.name for path in folder.glob("[!.]*") if path.suffix != ".ipynb"]
+        others += [path.name for path in folder.glob(".git")]  # git must not come to ignore it all
         if folder.is_file() or others:
             raise EyelibError(
                 f"{folder} is in use and isn't a run folder. Choose another `out`."
@@ -186,7 +215,22 @@ def _read_record(folder: Path) -> dict[str, Any]:
         for own in [record, *record.get("folds", [])]:
             later = LATER_TWO_VIEW_SETTINGS if "variant" in own["settings"] else LATER_SETTINGS
             own["settings"] = later | own["settings"]
+        record.setdefault("input", _input_before_0_3(record))
     return record
+
+
+def _input_before_0_3(record: dict[str, Any]) -> dict[str, Any]:
+    """The preprocessing then followed from the data set's name."""
+    name, paired = record["data"]["name"], "variant" in record["settings"]
+    fundus = name not in ("octdl", "phantom", "folder")
+    views = ("two crops" if name == "idrid" else "two photographs") if paired else "one image"
+    return {
+        "fundus": fundus,
+        "bits": 16,
+        "graded": fundus and name != "eye_disease",
+        "views": views,
+        "lesions": KINDS if paired and name in ("idrid", "fundus_phantom") else [],
+    }
 
 
 def write_record(folder: Path, record: dict[str, Any]) -> None:

@@ -13,6 +13,7 @@ from platformdirs import user_cache_path
 from eyelib.errors import EyelibError
 
 PARTIAL_SUFFIX = ".partial"
+OWNER_ONLY = 0o700
 
 
 def data_folder() -> Path:
@@ -33,14 +34,22 @@ def cache_folder(kind: str) -> Path:
     """The folder for one kind of cached file, under `EYELIB_CACHE` or the user's cache folder."""
     root = Path(os.environ.get("EYELIB_CACHE") or user_cache_path("eyelib"))
     folder = root.expanduser().resolve() / kind
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise EyelibError(
-            f"Can't create the cache {folder}: {error.strerror}. "
-            "Set EYELIB_CACHE to a folder that you can write to."
-        ) from error
+    make_private(folder, "Set EYELIB_CACHE to a folder of your own.")
     return folder
+
+
+def make_private(folder: Path, remedy: str = "Choose a folder of your own.") -> None:
+    """Create `folder` if need be, close it to other users, and have git ignore its contents."""
+    try:
+        folder.mkdir(OWNER_ONLY, parents=True, exist_ok=True)
+        if folder.stat().st_mode & 0o077:
+            folder.chmod(OWNER_ONLY)
+        ignore = folder / ".gitignore"
+        if not ignore.exists() or b"*" not in ignore.read_bytes().splitlines():
+            with open(ignore, "ab", opener=lambda path, how: os.open(path, how, 0o600)) as file:
+                file.write(b"\n*\n")
+    except OSError as error:
+        raise EyelibError(f"Can't write to {folder}: {error.strerror}. {remedy}") from error
 
 
 def digest(*parts: str | bytes) -> str:
@@ -58,11 +67,15 @@ def code_digest() -> str:
 
 
 @contextmanager
-def atomic_write(path: Path) -> Iterator[IO[bytes]]:
-    """Open a file that takes the place of `path` only once all of it is on disk."""
+def atomic_write(path: Path, private: bool = False) -> Iterator[IO[bytes]]:
+    """Open a file that takes the place of `path` only once all of it is on disk.
+
+    It is its owner's alone if `private`, and otherwise no more open than its folder.
+    """
     partial = path.with_name(f".{uuid4().hex}{PARTIAL_SUFFIX}")
     try:
-        with partial.open("wb") as file:
+        mode = 0o600 if private else path.parent.stat().st_mode & 0o666
+        with open(partial, "wb", opener=lambda name, how: os.open(name, how, mode)) as file:
             yield file
             file.flush()
             os.fsync(file.fileno())

@@ -5,6 +5,7 @@ from http.server import ThreadingHTTPServer
 from pathlib import Path
 
 import numpy as np
+import pydicom
 import pytest
 import torch
 from PIL import Image
@@ -48,6 +49,57 @@ def eyes(own_folders):
 @pytest.fixture(scope="session")
 def smoke_two_view():
     return two_view_settings("smoke", device="cpu", precision="float32", clients=2)
+
+
+@pytest.fixture(scope="session")
+def save_dicom():
+    def save(path, pixels, kind="MONOCHROME2", bits=8, **tags):
+        file = pydicom.Dataset()
+        file.SOPClassUID = pydicom.uid.OphthalmicTomographyImageStorage
+        file.set_pixel_data(np.ascontiguousarray(pixels), kind, bits)
+        file.update(tags)
+        file.save_as(path, enforce_file_format=True)
+
+    return save
+
+
+@pytest.fixture(scope="session")
+def clinic(phantom, save_dicom, tmp_path_factory):
+    """A user's table of scans, with the name Zebedee in file names, ids, EXIF and DICOM tags."""
+    root, lines = tmp_path_factory.mktemp("clinic é"), ["Image;Label;Patient;Site"]
+    exif = Image.Exif()
+    exif[0x013B] = "Zebedee"
+    for row, scan in phantom.table.iterrows():
+        name = f"Zebedee {row}.{'jpg' if row % 4 else 'dcm'}"
+        with Image.open(phantom.paths[row]) as image:
+            if row % 4:
+                image.save(root / name, exif=exif, quality=95)
+            else:
+                save_dicom(root / name, np.asarray(image), PatientName="Zebedee")
+        label = {"NO": "NA", "DME": "=1+1"}.get(scan["label"], "AMD & co")
+        lines.append(f"{name};{label};Zebedee-{scan['patient']};{scan['site']}")
+    (root / "scans.csv").write_text("\n".join(lines), encoding="utf-8")
+    return root / "scans.csv"
+
+
+@pytest.fixture(scope="session")
+def eye_clinic(eyes, tmp_path_factory):
+    """A user's table of two views and YOLO boxes, with three grades out of the alphabet's order."""
+    root, lines = tmp_path_factory.mktemp("eye-clinic"), ["macula,disc,label,patient,boxes"]
+    for row, eye in eyes.table.iterrows():
+        names = [f"Zebedee {row} {view}.jpg" for view in eyes.views]
+        for name, view in zip(names, eyes.views, strict=True):
+            (root / name).write_bytes((eyes.root / eye[view]).read_bytes())
+        own = eyes.boxes[eyes.boxes["id"] == eye["macula"]].to_numpy()[:, 1:]
+        own = own[((own[:, 1:] > 0) & (own[:, 1:] < 1)).all(axis=1)]  # in the macula's view
+        marks = [f"{k} {(a + c) / 2} {(b + d) / 2} {c - a} {d - b}" for k, a, b, c, d in own]
+        (root / f"Zebedee {row}.txt").write_text("\n".join(marks))
+        grade = ["none", "mild", "mild", "bad", "bad"][int(eye["label"])]
+        boxes = f"Zebedee {row}.txt" * eye["annotated"]
+        lines.append(",".join([*names, grade, f"Zebedee-{eye['patient']}", boxes]))
+    (root / "eyes.csv").write_text("\n".join(lines))
+    (root / "eyes.yml").write_text("grades: [none, mild, bad]\nlesions: [yellow, red]")
+    return root / "eyes.csv"
 
 
 @pytest.fixture(scope="session")

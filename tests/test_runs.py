@@ -16,7 +16,7 @@ from eyelib.experiments.federated_deit import train
 from eyelib.runs import RunWriter, load_run, record_run
 from eyelib.training import Learner
 
-RESULTS = ["history.csv", "predictions.csv", "weights.safetensors"]
+RESULTS = ["cohort.csv", "history.csv", "predictions.csv", "weights.safetensors"]
 PAUSE_AFTER_ONE_ROUND = """
 import sys
 from eyelib.data.catalogue import load_dataset
@@ -124,8 +124,8 @@ def test_a_run_has_one_writer_and_resumes_after_it_is_killed(
     assert contents(tmp_path) == contents(unbroken)
 
 
-# The writes are run.json, three checkpoints, three results, and run.json again.
-@pytest.mark.parametrize(("failing_write", "redone"), [(4, {3}), (6, set()), (8, set())])
+# The writes are run.json, three checkpoints, four results, and run.json again.
+@pytest.mark.parametrize(("failing_write", "redone"), [(4, {3}), (6, set()), (9, set())])
 def test_a_run_resumes_after_the_disk_fills(
     phantom, settings, unbroken, tmp_path, student_rounds, failing_write, redone
 ):

@@ -6,8 +6,8 @@ It imports nothing heavy, so a build with nothing to run takes seconds.
 import json
 import os
 import time
-from collections.abc import Iterable
 from concurrent.futures import FIRST_COMPLETED, Future, ProcessPoolExecutor, wait
+from functools import cache, partial
 from importlib.metadata import distributions
 from itertools import zip_longest
 from multiprocessing import get_context
@@ -72,9 +72,10 @@ def execute_chapters(project: Path) -> list[str]:
     results = [path.read_bytes() for path in _files(project / "results")]
     common = digest(code_digest(), *packages, *results)
     jobs = []
+    listing = cache(partial(_listing, project))
     for notebook in notebooks:
         chosen = parameters[notebook.stem]
-        data = _listing(project, str(chosen.get("dataset", "auto")))
+        data = [listing(str(chosen.get(name, "auto"))) for name in ("dataset", "fundus_dataset")]
         stamp = digest(common, notebook.read_bytes(), json.dumps(chosen, default=str), *data)
         page = executed / notebook.name
         if not page.exists() or nbformat.read(page, 4).metadata.get("eyelib_stamp") != stamp:
@@ -132,14 +133,14 @@ def _files(folder: Path) -> list[Path]:
     return sorted(path for path in folder.rglob("*") if path.is_file())
 
 
-def _listing(project: Path, dataset: str) -> Iterable[str]:
-    """The name, size and time of each file in the named data sets, and under `dataset`."""
-    for folder in [
-        *(data_folder() / name for name in [*SOURCES, *ON_APPLICATION]),
-        project / Path(dataset).expanduser(),
-    ]:
-        for path in _files(folder):
-            yield f"{path} {path.stat().st_size} {path.stat().st_mtime_ns}"
+def _listing(project: Path, dataset: str) -> str:
+    """A digest of the name, size and time of each file of the named sets, and of `dataset`."""
+    files = [at for name in [*SOURCES, *ON_APPLICATION] for at in _files(data_folder() / name)]
+    if (own := project / Path(dataset).expanduser()).exists():
+        from eyelib.data.own_data import files_of  # which is heavy
+
+        files += files_of(own)
+    return digest(*(f"{path} {path.stat().st_size} {path.stat().st_mtime_ns}" for path in files))
 
 
 def _execute(job: Job, progress_bar: bool = False) -> str:

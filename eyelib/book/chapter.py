@@ -3,8 +3,7 @@
 import ast
 import inspect
 import json
-from collections.abc import Callable, Collection, Iterator, Sequence
-from importlib.metadata import version
+from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,13 +12,14 @@ from IPython.core.getipython import get_ipython
 from IPython.display import Code
 
 from eyelib import plots
+from eyelib.book.banner import TITLES, caption, print_banner
+from eyelib.book.privacy import load_discreetly
 from eyelib.book.project import results_folder
-from eyelib.data.catalogue import load_dataset
-from eyelib.data.manifest import Manifest
-from eyelib.devices import describe_hardware
+from eyelib.data.description import Description
+from eyelib.data.manifest import OWN, Manifest
 from eyelib.errors import EyelibError, suggest
-from eyelib.experiments.cohort import cohort_table
-from eyelib.experiments.common_settings import CommonSettings, Kind
+from eyelib.experiments.cohort import with_own_sites
+from eyelib.experiments.common_settings import Kind
 from eyelib.experiments.reopen import check_data, settings_of
 from eyelib.experiments.running import on_this_machine
 from eyelib.experiments.settings import Settings, settings_for
@@ -31,19 +31,10 @@ from eyelib.runs import Run, load_run
 
 INJECTED_CELL = "# Parameters\n"  # how papermill begins the cell that it adds
 PATHS = ("out", "fundus_dataset", "run", "fundus_run", "results")  # parameters that aren't settings
+SWITCHES = ("images", "show_images", "score_test")  # nor are these
 # A build may give these to every chapter, even one that has no use for some of them.
-SHARED = ("dataset", "size", "seed", "fold", "device")
+SHARED = ("dataset", "size", "seed", "fold", "device", "show_images")
 MAIN_SCORES = ("accuracy", "macro_f1", "auc")
-TITLES = {
-    "phantom": "OCT phantom (drawn)",
-    "octdl": "OCTDL",
-    "eye_disease": "Eye Disease Image Dataset",
-    "fundus_phantom": "Fundus phantom (drawn)",
-    "deepdrid": "DeepDRiD",
-    "idrid": "IDRiD (two crops of one photograph)",
-    "drtid": "DRTiD",
-    "folder": "Your folder",
-}
 
 
 def start(dataset: object, size: str, **parameters: object) -> tuple[Manifest, Settings]:
@@ -53,15 +44,17 @@ def start(dataset: object, size: str, **parameters: object) -> tuple[Manifest, S
     With `run`, the settings are those of that folder, and so is the data unless it is named.
     """
     settings = on_this_machine(settings_for(size, **_settings_among(parameters)))
+    plots.showing_images, show = True, parameters.get("show_images", False)
     if run := parameters.get("run"):
         if parameters.get("out"):
             raise EyelibError("`run` opens a model and `out` keeps a new one. Give only one.")
-        manifest, settings = _as_in_run(str(run), dataset, settings)
+        manifest, settings = _as_in_run(str(run), dataset, settings, show)
     else:
-        manifest = load_dataset(as_path("dataset", dataset), size == "smoke").photographs
+        manifest = load_discreetly(as_path("dataset", dataset), size, "octdl", show).photographs
+        settings = _at_its_sites(manifest, settings, parameters)
     rival = [BASELINES[settings.baseline].weights] if settings.baseline else []
     networks = [settings.student, *rival]
-    _open_chapter(manifest, settings, networks, settings.pretrained, settings.image_size)
+    print_banner(manifest, settings, networks)
     return manifest, settings
 
 
@@ -71,33 +64,61 @@ def start_two_view(
     """`start`, for a chapter on two views. `real` is its own data set, which `auto` looks for."""
     boxes = real == "idrid"
     settings = on_this_machine(two_view_settings(size, boxes, **_settings_among(parameters)))
-    manifest = load_dataset(as_path("dataset", dataset), size == "smoke", real)
+    plots.showing_images, show = True, parameters.get("show_images", False)
+    manifest = load_discreetly(as_path("dataset", dataset), size, real, show).eyes
     if len(manifest.views) < 2 or (boxes and manifest.boxes is None):
-        needs = "lesion boxes" if boxes else "two views of each eye"
-        raise EyelibError(f"This chapter needs {needs}. Set `dataset` to {real} or phantom.")
-    networks = [settings.cnn, settings.vit]
-    _open_chapter(manifest, settings, networks, settings.pretrained, settings.image_size)
+        needs = "lesion boxes" if boxes else "fundus photographs"
+        raise EyelibError(
+            f"This chapter needs {needs}. Set `dataset` to {real}, phantom, or a table with them."
+        )
+    settings = _at_its_sites(manifest, settings, parameters)
+    print_banner(manifest, settings, [settings.cnn, settings.vit])
     return manifest, settings
 
 
+def start_either(
+    dataset: object, size: str, alpha: object, **parameters: object
+) -> tuple[Manifest, Settings | TwoViewSettings]:
+    """`start` for one view, and `start_two_view` for two views or boxes. Real sites federate."""
+    refuse_unknown_parameters(["alpha", *parameters])
+    show = parameters.get("show_images", False)
+    manifest = load_discreetly(as_path("dataset", dataset), size, "octdl", show)
+    if parameters.get("federated") is None:
+        parameters["federated"] = len(manifest.sites) > 1 + bool(parameters.get("holdout_site"))
+    if len(manifest.views) == 1 and manifest.boxes is None:
+        return start(dataset, size, alpha=1 if alpha is None else alpha, **parameters)
+    if alpha is not None:
+        raise EyelibError("The two-view model has no teacher, so leave `alpha` out.")
+    real = "deepdrid" if manifest.boxes is None else "idrid"
+    return start_two_view(dataset, size, real, alpha=None, **parameters)
+
+
 def add_two_views(
-    dataset: object, size: str, run: str | None, **parameters: object
+    dataset: object, size: str, run: str | None, show_images: object = False, **parameters: object
 ) -> tuple[Manifest, TwoViewSettings]:
     """After `start`, the data, the settings and the banner of a second, two-view model."""
     settings = on_this_machine(two_view_settings(size, True, **parameters))
     if run:
-        manifest, settings = _as_in_run(run, dataset, settings)
+        manifest, settings = _as_in_run(run, dataset, settings, show_images)
     else:
-        manifest = load_dataset(as_path("fundus_dataset", dataset), size == "smoke", "idrid")
+        manifest = load_discreetly(
+            as_path("fundus_dataset", dataset), size, "idrid", show_images
+        ).eyes
     if len(manifest.views) < 2:
         raise EyelibError("`fundus_dataset` needs two views: use idrid, deepdrid or phantom.")
     print()
-    networks = [settings.cnn, settings.vit]
-    _open_chapter(manifest, settings, networks, settings.pretrained, settings.image_size)
+    print_banner(manifest, settings, [settings.cnn, settings.vit])
     return manifest, settings
 
 
-def _as_in_run(folder: str, dataset: object, like: Kind) -> tuple[Manifest, Kind]:
+def _at_its_sites(manifest: Manifest, settings: Kind, parameters: dict[str, object]) -> Kind:
+    own = with_own_sites(manifest, settings)
+    if parameters.get("clients") and own.clients != settings.clients:
+        raise EyelibError(f"{own.clients} of your table's sites train, so leave `clients` out.")
+    return own
+
+
+def _as_in_run(folder: str, dataset: object, like: Kind, show: object) -> tuple[Manifest, Kind]:
     run = load_run(folder)
     settings, name = settings_of(run, like.device), run.record["data"]["name"]
     if not isinstance(settings, type(like)):
@@ -106,12 +127,12 @@ def _as_in_run(folder: str, dataset: object, like: Kind) -> tuple[Manifest, Kind
     if baseline := getattr(settings, "baseline", None):
         raise EyelibError(f"{folder} holds the baseline {baseline}. Name a run of a paper's model.")
     if dataset == "auto":
-        if name == "folder":  # a run keeps no path
-            raise EyelibError(f"{folder} trained on a folder of yours. Name that as `dataset`.")
+        if name in OWN:  # a run keeps no path
+            raise EyelibError(f"{folder} trained on a {name} of yours. Name that as `dataset`.")
         dataset = name.removeprefix("fundus_")
     real = "idrid" if isinstance(settings, TwoViewSettings) else "octdl"
-    manifest = load_dataset(as_path("dataset", dataset), settings.size == "smoke", real)
-    manifest = manifest if real == "idrid" else manifest.photographs
+    manifest = load_discreetly(as_path("dataset", dataset), settings.size, real, show)
+    manifest = manifest.eyes if real == "idrid" else manifest.photographs
     check_data(run, manifest, settings)
     return manifest, settings
 
@@ -123,19 +144,12 @@ def _settings_among(parameters: dict[str, object]) -> dict[str, object]:
             as_path(name, parameters[name])
     if type(images := parameters.get("images", 1)) is not int or images < 1:
         raise EyelibError(f"`images` can't be {images!r}. Give a whole number, 1 or more.")
-    return {name: value for name, value in parameters.items() if name not in (*PATHS, "images")}
+    return {name: value for name, value in parameters.items() if name not in PATHS + SWITCHES}
 
 
 def show_source(code: Callable[..., object]) -> Code:
     """The real source of a function or a class, highlighted."""
     return Code(inspect.getsource(code), language="python")
-
-
-def caption(manifest: Manifest, images: int, part: str = "") -> str:
-    """The line that says which data, and how much of it, a figure or a table used."""
-    unit = "image" if len(manifest.views) == 1 else "eye"
-    what = f"{part} {unit}{'s' * (images != 1)}".strip()
-    return f"{TITLES[manifest.name]}, {images:,} {what}"
 
 
 def score_table(
@@ -146,7 +160,7 @@ def score_table(
     guess = commonest_class_scores(labels["train"], labels["validation"])
     table = pd.DataFrame({"always the commonest class": guess, **scores}).T
     title = caption(manifest, len(labels["validation"]), "validation")
-    columns = [*MAIN_SCORES] if len(manifest.views) == 1 else ["kappa", *MAIN_SCORES]
+    columns = ["kappa"] * bool(manifest.grades) + [*MAIN_SCORES]
     return table[columns].rename_axis(columns=title)
 
 
@@ -199,7 +213,10 @@ def refuse_unknown_parameters(known: Collection[str]) -> None:
         for line in ast.parse(cell).body:
             # `-p learning-rate 1` is a syntax error before this runs, so every target is a name.
             if isinstance(line, ast.Assign) and (name := ast.unparse(line.targets[0])) not in known:
-                raise EyelibError(f"This chapter has no parameter `{name}`. {suggest(name, known)}")
+                hint = suggest(name, known)
+                if name in Description.model_fields:
+                    hint = f"State it in a .yml file beside your data: `{name}: ...`. {hint}"
+                raise EyelibError(f"This chapter has no parameter `{name}`. {hint}")
 
 
 def as_path(name: str, value: object) -> str | Path:
@@ -210,39 +227,3 @@ def as_path(name: str, value: object) -> str | Path:
             f"like a number, pass it as text with `-r {name} NAME`."
         )
     return value
-
-
-def _open_chapter(
-    manifest: Manifest, settings: CommonSettings, networks: list[str], pretrained: bool, side: int
-) -> None:
-    """Set the style of figures and tables, and print the banner."""
-    plots.use_style()
-    pd.set_option("display.precision", 3)
-    data = f"{caption(manifest, len(manifest))}, {len(manifest.classes)} classes"
-    if "patient" in manifest.table:
-        data += f", {manifest.table['patient'].nunique():,} patient ids"
-    hardware = describe_hardware(settings.device)
-    packages = ("eyelib", "torch", "timm", "peft", "flwr")
-    lines = [
-        ("Data", data),
-        ("Split", f"by {settings.split_by}, test fold {settings.fold}"),
-        ("Size", f"{settings.size}, {side} px, seed {settings.seed}"),
-        *(("Model", f"{name} ({'pretrained' if pretrained else 'random'})") for name in networks),
-        ("Device", f"{settings.device} ({hardware}), {settings.precision}"),
-        ("Versions", ", ".join(f"{name} {version(name)}" for name in packages)),
-        *(("Note", note) for note in _cautions(manifest, settings)),
-    ]
-    print("\n".join(f"{name:<9} {text}" for name, text in lines))
-
-
-def _cautions(manifest: Manifest, settings: CommonSettings) -> Iterator[str]:
-    if manifest.name.endswith("phantom"):
-        yield "Scores on drawn images are no evidence about the paper."
-    if "patient" not in manifest.table:
-        yield "No patient ids: two images of one person may fall on both sides of the split."
-    if settings.split_by == "image":
-        yield "A split by image leaks patients and copies, so its scores are too high."
-    cohort = cohort_table(manifest, settings.but(federated=False))
-    for part in ("validation", "test"):
-        if absent := sorted(set(manifest.classes) - set(cohort["label"][cohort["part"] == part])):
-            yield f"The {part} part has no {', '.join(absent)}, so its scores say nothing of that."

@@ -6,7 +6,8 @@ import pandas as pd
 from pandas.io.formats.style import Styler
 
 from eyelib import plots
-from eyelib.book.chapter import TITLES, as_path, refuse_unknown_parameters
+from eyelib.book.banner import TITLES
+from eyelib.book.chapter import as_path, refuse_unknown_parameters
 from eyelib.book.project import results_folder
 from eyelib.errors import EyelibError
 from eyelib.recorded import recorded_folds

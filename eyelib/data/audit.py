@@ -8,7 +8,7 @@ import pandas as pd
 
 from eyelib.data.groups import duplicate_pairs, find_groups, patient_numbers
 from eyelib.data.manifest import Manifest
-from eyelib.data.splits import FOLDS, stratified_folds
+from eyelib.data.splits import FEWEST_GROUPS, FOLDS, stratified_folds
 from eyelib.errors import EyelibError, bullet_list
 
 
@@ -20,6 +20,9 @@ class Audit:
     classes: pd.DataFrame  # images, patients and groups of each class
     duplicates: pd.DataFrame  # one row for each pair of copies
     leakage: pd.DataFrame | None  # None if there are too few images to split
+    places: tuple[
+        pd.DataFrame, ...
+    ] = ()  # each class's images at a user's sites, and in their parts
 
     def to_json(self) -> str:
         """The numbers alone, with no file name or patient id."""
@@ -34,7 +37,12 @@ class Audit:
     def __str__(self) -> str:
         width = max(map(len, self.totals))
         totals = "\n".join(f"{name:<{width}} {count:>6}" for name, count in self.totals.items())
-        sections = [totals, self.classes.to_string()]
+        sections = [totals, *(table.to_string() for table in (self.classes, *self.places))]
+        if small := list(self.classes.index[self.classes["groups"] < FEWEST_GROUPS]):
+            sections.append(
+                f"These classes have under {FEWEST_GROUPS} groups, too few for eyelib to split. "
+                f"Add images, or name them in `leave_out`:{bullet_list(small)}"
+            )
         if "patients" not in self.totals:
             sections.append(
                 "There are no patient ids. Copies of an image are kept together, but two different "
@@ -76,12 +84,17 @@ def audit(manifest: Manifest, split_seed: int = 0) -> Audit:
         findings["patients in several classes"] = (classes_of_patient > 1).sum()
     else:
         units = units.drop(columns="patients")
+    if manifest.left_out:
+        findings["rows left out"] = manifest.left_out
     totals = {str(name): int(count) for name, count in {**units.nunique(), **findings}.items()}
     try:
         leakage = _leakage(manifest, units, first, second, split_seed)
     except EyelibError:
         leakage = None
-    return Audit(totals, units.groupby(manifest.table["label"]).nunique(), duplicates, leakage)
+    labels, given = manifest.table["label"], manifest.table.filter(["site", "split"] * manifest.own)
+    places = tuple(pd.crosstab(labels, given[name]).loc[manifest.classes] for name in given)
+    classes = units.groupby(labels).nunique().loc[manifest.classes]
+    return Audit(totals, classes, duplicates, leakage, places)
 
 
 def _leakage(

@@ -1,9 +1,23 @@
 """Move boxes with their image. A box is (left, top, right, bottom), as shares of the image."""
 
+from pathlib import Path
+
 import numpy as np
 
 EDGES = ["left", "top", "right", "bottom"]
 KINDS = ["hard exudate", "haemorrhage or microaneurysm"]
+
+
+def read_yolo(path: Path, classes: int) -> np.ndarray:
+    """A YOLO file's rows (n, 5): a class, then the centre's x and y, the width and the height."""
+    lines = path.read_text(encoding="utf-8-sig").splitlines()
+    rows = [line.split() for line in lines if line.strip()]
+    marks = np.array(rows, dtype=float).reshape(len(rows), 5)
+    if not np.isin(marks[:, 0], range(classes)).all():
+        raise ValueError(f"a class isn't a whole number from 0 to {classes - 1}")
+    if not ((marks[:, 1:] > 0) & (marks[:, 1:] <= 1)).all():
+        raise ValueError("a number isn't a share of the image")
+    return marks
 
 
 def into_window(boxes: np.ndarray, window: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

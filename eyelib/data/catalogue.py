@@ -1,17 +1,19 @@
 """Turn the `dataset` parameter into a manifest."""
 
+from dataclasses import replace
 from pathlib import Path
 
+from eyelib.data.clinic_phantom import clinic_phantom
 from eyelib.data.deepdrid import read_deepdrid
 from eyelib.data.download import how_to_get
 from eyelib.data.drtid import read_drtid
 from eyelib.data.eye_disease import read_eye_disease
-from eyelib.data.folders import read_class_folders
 from eyelib.data.fundus_phantom import fundus_phantom
 from eyelib.data.idrid import read_idrid
 from eyelib.data.manifest import Manifest
 from eyelib.data.oct_phantom import oct_phantom
 from eyelib.data.octdl import read_octdl
+from eyelib.data.own_data import read_own_data
 from eyelib.errors import EyelibError, suggest
 from eyelib.storage import data_folder
 
@@ -24,7 +26,7 @@ SMALL_FUNDUS_PHANTOM_PATIENTS = 42
 def load_dataset(
     dataset: str | Path = "auto", small_phantom: bool = False, real: str = "octdl"
 ) -> Manifest:
-    """The manifest of a named data set, or of a path to one folder of images for each class.
+    """The manifest of a named data set, or of a path to a user's table, folder or description.
 
     `auto` is the set `real` when the data folder holds it, and otherwise a phantom of its kind.
     """
@@ -35,6 +37,9 @@ def load_dataset(
         return fundus_phantom(SMALL_FUNDUS_PHANTOM_PATIENTS) if small_phantom else fundus_phantom()
     if dataset == "phantom":
         return oct_phantom(SMALL_PHANTOM_PATIENTS) if small_phantom else oct_phantom()
+    if dataset == "clinic_phantom":
+        table = clinic_phantom(load_dataset("phantom", small_phantom))
+        return replace(read_own_data(table), name="clinic_phantom")
     if isinstance(dataset, str) and dataset in READERS:
         if not (data / dataset).is_dir():
             raise EyelibError(
@@ -43,13 +48,9 @@ def load_dataset(
             )
         return READERS[dataset](data / dataset)
     path = Path(dataset).expanduser().resolve()
-    if path.is_file():
+    if not dataset or not path.exists():
         raise EyelibError(
-            f"`dataset` is the file {path}. Name a folder with one subfolder for each class."
-        )
-    if not dataset or not path.is_dir():
-        raise EyelibError(
-            f"`dataset` is '{dataset}', which is neither a known name nor a folder. "
+            f"`dataset` is '{dataset}', which is neither a known name, a table nor a folder. "
             + suggest(str(dataset), ["auto", "phantom", *READERS])
         )
-    return read_class_folders(path)
+    return read_own_data(path)

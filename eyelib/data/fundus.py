@@ -42,6 +42,15 @@ def isolate_fundus(photograph: Image.Image) -> tuple[Image.Image, Bounds]:
     return isolated, mask.getbbox() or (0, 0, width, height)
 
 
+def looks_like_a_fundus(thumbnail: np.ndarray) -> bool:
+    """Whether a uint8 image (3, side, side) is reddish in the middle and blank in its corners."""
+    quarter = thumbnail.shape[-1] // 4
+    red, _, blue = thumbnail[:, quarter:-quarter, quarter:-quarter].mean(axis=(1, 2))
+    corners = np.median(thumbnail[:, [0, 0, -1, -1], [0, -1, 0, -1]], axis=1)
+    blank = corners.max() <= NEAR_BLACK or corners.min() >= NEAR_WHITE
+    return bool(blank and red - blue > 2 * STANDS_OUT)
+
+
 def enhance(fundus: Image.Image, how: Enhancement) -> Image.Image:
     """Even out the lighting of a fundus on black, taking no account of the black."""
     if how == "none":

@@ -11,6 +11,7 @@ from tqdm.auto import tqdm
 from eyelib.data import fundus_drawing
 from eyelib.data.boxes import EDGES, mirrored
 from eyelib.data.fundus_drawing import SHIFT, draw_eye, place_lesions
+from eyelib.data.grade_tables import GRADES
 from eyelib.data.manifest import Manifest
 from eyelib.storage import cache_folder, digest, write_bytes
 
@@ -38,8 +39,9 @@ def fundus_phantom(patients: int = 200) -> Manifest:
             box = np.array([[x - radius, y - radius, x + radius, y + radius]])
             boxes.append((names[0], kind, *(mirrored(box) if is_left else box)[0]))
     columns = ["macula", "disc", "label", "patient", "annotated", "disc_shift"]
-    table, marks = pd.DataFrame(eyes, columns=columns), ["id", "kind", *EDGES]
-    return Manifest("fundus_phantom", root, table, True, pd.DataFrame(boxes, columns=marks))
+    table = pd.DataFrame(eyes, columns=columns)
+    marks = pd.DataFrame(boxes, columns=["id", "kind", *EDGES])
+    return Manifest("fundus_phantom", root, table, True, marks, grades=tuple(GRADES))
 
 
 def _as_filed(pixels: np.ndarray, patient: int) -> bytes:

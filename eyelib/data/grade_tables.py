@@ -47,4 +47,4 @@ def graded_manifest(
         problems.append(f"no eye has the grade {' or '.join(absent)}")
     if problems:
         raise EyelibError(f"Restore the published files in {root}:{bullet_list(problems)}")
-    return Manifest(name, root, eyes, fundus=True, boxes=boxes)
+    return Manifest(name, root, eyes, fundus=True, boxes=boxes, grades=tuple(GRADES))

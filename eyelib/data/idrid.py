@@ -3,12 +3,13 @@
 Each eye has one photograph. Its two views are crops of it, which `views.py` cuts.
 """
 
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
-from eyelib.data.boxes import EDGES
+from eyelib.data.boxes import EDGES, read_yolo
 from eyelib.data.folders import locate
 from eyelib.data.grade_tables import graded_manifest, read_table
 from eyelib.data.manifest import Manifest, checksum
@@ -47,7 +48,7 @@ def read_idrid(folder: Path) -> Manifest:
             corners = x - width / 2, y - height / 2, x + width / 2, y + height / 2
             boxes.append((name, int(kind) - 1, *corners))
     table = eyes.table.join(pd.DataFrame(discs, columns=["annotated", "disc_x", "disc_y"]))
-    return Manifest("idrid", root, table, True, pd.DataFrame(boxes, columns=["id", "kind", *EDGES]))
+    return replace(eyes, table=table, boxes=pd.DataFrame(boxes, columns=["id", "kind", *EDGES]))
 
 
 def _annotations(folder: Path) -> dict[str, list[np.ndarray]]:
@@ -61,15 +62,9 @@ def _annotations(folder: Path) -> dict[str, list[np.ndarray]]:
 
 def _read_yolo(path: Path) -> np.ndarray:
     try:
-        lines = path.read_text(encoding="utf-8-sig").splitlines()
-        rows = [line.split() for line in lines if line.strip()]
-        marks = np.array(rows, dtype=float).reshape(len(rows), 5)
-        shares = marks[:, 1:]
-        if not (np.isin(marks[:, 0], [0, 1, 2]).all() and ((shares > 0) & (shares <= 1)).all()):
-            raise ValueError("a class isn't 0, 1 or 2, or a number isn't a share of the image")
+        return read_yolo(path, classes=3)
     except ValueError as error:
         raise EyelibError(
             f"Can't read {path} as lines of `class x y width height` ({error}). "
             "Restore the published file."
         ) from error
-    return marks

@@ -9,21 +9,39 @@ from PIL import Image, ImageOps
 from threadpoolctl import threadpool_limits
 from tqdm.auto import tqdm
 
+from eyelib.data.dicom import is_dicom, read_dicom
 from eyelib.data.fundus import isolate_fundus
 from eyelib.data.manifest import Manifest
-from eyelib.errors import EyelibError, bullet_list
+from eyelib.data.problems import DataError, Problem
 from eyelib.storage import atomic_write, cache_folder, digest
 
 MAX_PIXELS = 80_000_000
 # Part of the cache key: raise it whenever `open_image`, the cropping or the resizing changes.
 DECODER_VERSION = "2"
+DECODING_ERRORS = (OSError, ValueError, SyntaxError, Image.DecompressionBombError)
 
 
-def open_image(path: Path) -> Image.Image:
-    """The picture as a viewer shows it: upright, 8-bit RGB, and black where it is transparent."""
-    with warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning):
-        file = Image.open(path)
-    with file:
+class Unreadable(DataError):
+    """Some images can't be decoded. `reasons` says why, by each one's id."""
+
+    KIND = "These images can't be read. Save them again as 8-bit PNG or JPEG, or remove them."
+
+    def __init__(self, root: Path, reasons: dict[str, str]) -> None:
+        super().__init__(
+            root, [Problem(self.KIND, "", f"{n}: {why}") for n, why in reasons.items()]
+        )
+        self.reasons, self.args = reasons, (root, reasons)
+
+
+def open_image(path: Path, bits: int = 16) -> Image.Image:
+    """The picture as a viewer shows it: upright, 8-bit RGB, and black where it is transparent.
+
+    A 16-bit file is white at the largest number of `bits` bits. DICOM states its own.
+    """
+    if is_dicom(path):
+        return Image.fromarray(read_dicom(path, MAX_PIXELS)).convert("RGB")
+    # Pillow warns of large images and of odd tags, and the tags can hold a name.
+    with warnings.catch_warnings(action="ignore"), Image.open(path) as file:
         if file.width * file.height > MAX_PIXELS:
             raise ValueError(f"it has over {MAX_PIXELS:,} pixels")
         if file.format == "TIFF" and getattr(file, "n_frames", 1) > 1:
@@ -33,9 +51,11 @@ def open_image(path: Path) -> Image.Image:
         raise ValueError("its 32-bit values have no fixed white level")
     if image.mode.startswith("I;16"):  # Pillow would clip these at 255, not scale them
         values = np.asarray(image)
-        if 0 < values.max() < 2**12:
-            raise ValueError("it uses 12 of its 16 bits or fewer, and would be nearly black")
-        image = Image.fromarray(np.round(values / 257).astype(np.uint8))
+        if bits == 16 and 0 < values.max() < 2**12:
+            raise ValueError("it uses 12 of its 16 bits or fewer; state `bits` in the description")
+        if values.max() >= 2**bits:
+            raise ValueError(f"it uses more than the {bits} `bits` that the description states")
+        image = Image.fromarray(np.round(values / ((2**bits - 1) / 255)).astype(np.uint8))
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "black"), image.convert("RGBA"))
     return image.convert("RGB")
@@ -43,7 +63,7 @@ def open_image(path: Path) -> Image.Image:
 
 def picture(manifest: Manifest, row: int) -> Image.Image:
     """A row's image as models and figures may see it: a fundus photograph loses its surround."""
-    image = open_image(manifest.paths[row])
+    image = open_image(manifest.paths[row], manifest.bits)
     if not manifest.fundus:
         return image
     isolated, bounds = isolate_fundus(image)
@@ -52,7 +72,8 @@ def picture(manifest: Manifest, row: int) -> Image.Image:
 
 def decoding_key(manifest: Manifest) -> list[str]:
     """All that a manifest's decoded pixels depend on."""
-    return [DECODER_VERSION + "fundus" * manifest.fundus, *manifest.photographs.checksums]
+    depth = f"{manifest.bits} bits" * (manifest.bits != 16)
+    return [DECODER_VERSION + "fundus" * manifest.fundus + depth, *manifest.photographs.checksums]
 
 
 def load_images(manifest: Manifest, size: int) -> np.ndarray:
@@ -74,19 +95,16 @@ def decode_into(
 ) -> None:
     """Write each row's pixels to one array on disk, or name all the rows that can't be read."""
     header = {"descr": "|u1", "fortran_order": False, "shape": (len(manifest), *shape)}
-    problems = []
+    problems = {}
     # Fitting a fundus is tiny algebra, which threads make ten times slower on a busy machine.
     with atomic_write(cached) as file, threadpool_limits(1, "blas"):
         np.lib.format.write_array_header_1_0(file, header)
         for row in tqdm(range(len(manifest)), "Decoding images", leave=False, delay=2):
             try:
                 pixels = decode(row)
-            except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
-                problems.append(f"{manifest.ids[row]}: {error}")
+            except DECODING_ERRORS as error:
+                problems[manifest.ids[row]] = str(error)
             else:
                 file.write(pixels.tobytes())
         if problems:
-            raise EyelibError(
-                f"Can't read these images in {manifest.root}. Save them again as 8-bit PNG or "
-                f"JPEG files, or remove them:{bullet_list(problems)}"
-            )
+            raise Unreadable(manifest.root, problems)

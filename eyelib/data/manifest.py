@@ -2,17 +2,20 @@
 
 import hashlib
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
+from eyelib.data.boxes import KINDS
+from eyelib.data.problems import DataError, Problem
 from eyelib.errors import EyelibError
 from eyelib.storage import digest
 
 MAX_IMAGES = 100_000
+OWN = ("folder", "table", "clinic_phantom")  # a user's data sets, and the drawn example of one
 
 
 @dataclass(frozen=True, eq=False)
@@ -20,7 +23,7 @@ class Manifest:
     """A data set: a `table` with one row for each image, or for each eye with two views.
 
     `image`, or else `macula` and `disc`, are paths under `root`, with forward slashes. `label` is
-    a class name; with two views it is a grade, "0" to "4". `patient` and `site` are optional text.
+    a class name. `patient`, `site` and `split` are optional text.
 
     `boxes` has a row for each lesion: `id`, `kind`, and `left`, `top`, `right` and `bottom` as
     shares of the macula photograph. The table then has `annotated`, and says how the views
@@ -34,20 +37,29 @@ class Manifest:
     fundus: bool = False  # such photographs are cut out of their surround before any use
     boxes: pd.DataFrame | None = None
     outline: Callable[[str], np.ndarray] | None = None  # by id, a mask of a drawn scan's lesions
+    grades: tuple[str, ...] = ()  # the classes from mild to severe, if they have an order
+    kinds: tuple[str, ...] = tuple(KINDS)  # of lesion
+    bits: int = 16  # how many a 16-bit file uses
+    left_out: int = 0  # rows whose label the user excluded
 
     def __post_init__(self) -> None:
         if len(self.table) > MAX_IMAGES:
             raise EyelibError(f"{self.root} has over {MAX_IMAGES:,} images. Use a part of it.")
-        if len(self.classes) < 2:
-            raise EyelibError(
-                f"{self.root} has images of {len(self.classes)} class(es), and at least two are "
-                "needed. Name the folder that holds one subfolder of images for each class."
-            )
         # Sorting here is what makes splits and caches independent of the order of the rows.
         object.__setattr__(self, "table", self.table.sort_values(self.views[0], ignore_index=True))
 
     def __len__(self) -> int:
         return len(self.table)
+
+    @property
+    def own(self) -> bool:
+        """Whether it is a user's, and so private, and not public or drawn."""
+        return self.name in OWN
+
+    @property
+    def sites(self) -> list[str]:
+        """A user's real sites. Other data is dealt among simulated ones."""
+        return sorted(set(self.table["site"])) if self.own and "site" in self.table else []
 
     @property
     def views(self) -> list[str]:
@@ -64,14 +76,23 @@ class Manifest:
         """The same data with one row for each file. `eye` is the row here that it came from."""
         if self.views == ["image"]:
             return self
-        about = self.table.filter(["label", "patient"]).assign(eye=self.table.index)
+        about = self.table.filter(["label", "patient", "site", "split"])
+        about = about.assign(eye=self.table.index)
         files = pd.concat(about.assign(image=self.table[view]) for view in self.views)
-        return Manifest(self.name, self.root, files.drop_duplicates("image"), self.fundus)
+        return replace(self, table=files.drop_duplicates("image"), boxes=None)
+
+    @cached_property
+    def eyes(self) -> "Manifest":
+        """The same data for the two-view model, which reads a user's one photograph twice."""
+        if not (self.own and self.fundus and self.views == ["image"]):
+            return self
+        both = dict.fromkeys(["macula", "disc"], self.table["image"])
+        return replace(self, table=self.table.drop(columns="image").assign(**both))
 
     @cached_property
     def classes(self) -> list[str]:
-        """Class names, sorted. A class's index is its place in this list."""
-        return sorted(set(self.table["label"]))
+        """Class names, by grade or else sorted. A class's index is its place in this list."""
+        return list(self.grades) or sorted(set(self.table["label"]))
 
     @cached_property
     def labels(self) -> np.ndarray:
@@ -93,6 +114,8 @@ class Manifest:
         """Changes with any image, name, label, patient or box, but not when the folder moves."""
         tables = [self.table] if self.boxes is None else [self.table, self.boxes]
         texts = [table.to_csv(index=False, lineterminator="\n") for table in tables]
+        if self.own and (self.fundus or self.grades or self.bits != 16):
+            texts.append(repr((self.fundus, self.grades, self.bits)))
         return digest(*texts, *self.photographs.checksums)
 
 
@@ -102,4 +125,5 @@ def checksum(path: Path) -> str:
         with path.open("rb") as file:
             return hashlib.file_digest(file, "sha256").hexdigest()
     except OSError as error:
-        raise EyelibError(f"Can't open {path}: {error.strerror}. Restore or remove it.") from error
+        problem = Problem(f"A file can't be opened: {error.strerror}. Mend that.", detail=str(path))
+        raise DataError(Path("The data set"), [problem]) from None

@@ -11,6 +11,11 @@ from eyelib.errors import EyelibError, bullet_list
 FOLDS = 5
 VALIDATION_ONE_IN = 6  # of the images outside the test fold
 FEWEST_GROUPS = 3  # of each class: one to train on, one to validate and one to test
+PART_OF_NAME = {
+    **dict.fromkeys(["train", "training"], "train"),
+    **dict.fromkeys(["val", "valid", "validation"], "validation"),
+    **dict.fromkeys(["test", "testing"], "test"),
+}
 
 
 def stratified_folds(labels: np.ndarray, groups: np.ndarray, folds: int, seed: int) -> np.ndarray:
@@ -33,24 +38,37 @@ def stratified_folds(labels: np.ndarray, groups: np.ndarray, folds: int, seed: i
 
 def split_rows(labels: np.ndarray, groups: np.ndarray, fold: int, seed: int) -> pd.DataFrame:
     """Each row's `fold` and `part`. Fold `fold` is the test part; the rest gives validation."""
+    refuse_small_classes(labels, groups)
+    folds = stratified_folds(labels, groups, FOLDS, seed)
+    parts = with_validation(np.where(folds == fold, "test", "train"), labels, groups, seed)
+    return pd.DataFrame({"fold": folds, "part": parts})
+
+
+def refuse_small_classes(labels: np.ndarray, groups: np.ndarray) -> None:
+    """A class must have enough groups for each part to get one."""
     counts = pd.Series(groups).groupby(labels).nunique()
     if rare := [f"{name}: {count}" for name, count in counts.items() if count < FEWEST_GROUPS]:
         raise EyelibError(
             f"A class needs {FEWEST_GROUPS} groups (unrelated patients) or more to be split. Add "
-            f"images to these classes, or move them out of the data set:{bullet_list(rare)}"
+            f"images to these classes, or name them in `leave_out`:{bullet_list(rare)}"
         )
-    folds = stratified_folds(labels, groups, FOLDS, seed)
-    rest = np.flatnonzero(folds != fold)
+
+
+def with_validation(
+    parts: np.ndarray, labels: np.ndarray, groups: np.ndarray, seed: int
+) -> np.ndarray:
+    """`parts`, with some of its training groups set aside for validation."""
+    rest = np.flatnonzero(parts == "train")
     inner = stratified_folds(labels[rest], groups[rest], VALIDATION_ONE_IN, seed)
     # The inner fold with most classes validates, unless it would take all of a class.
     kept = [len(set(labels[rest][inner != number])) for number in range(VALIDATION_ONE_IN)]
     held = [len(set(labels[rest][inner == number])) for number in range(VALIDATION_ONE_IN)]
     chosen = max(range(VALIDATION_ONE_IN), key=lambda number: (kept[number], held[number]))
-    parts = np.full(len(labels), "test", dtype=object)
+    parts = parts.astype(object)
     parts[rest] = np.where(inner == chosen, "validation", "train")
     if untrained := sorted(map(str, set(labels) - set(labels[parts == "train"]))):
         raise EyelibError(
-            f"Fold {fold} leaves no training image of {', '.join(untrained)}. "
+            f"This split leaves no training image of {', '.join(untrained)}. "
             "Add images from more patients, or try another `split_seed`."
         )
-    return pd.DataFrame({"fold": folds, "part": parts})
+    return parts

@@ -54,25 +54,42 @@ def load_views(manifest: Manifest, size: int, how: Enhancement, first: str = "ma
         found = np.empty((len(manifest), 2, 4))
 
         def decode(row: int) -> np.ndarray:
-            squares = []
-            for number, view in enumerate(manifest.views):
-                image, found[row, number] = cut_view(manifest, row, view)
-                image = image.resize((size, size), Image.Resampling.BICUBIC)
-                squares.append(as_square(enhance(image, how), size))
-            return np.stack(squares)
+            squares, found[row] = prepare_eye(manifest, row, size, how)
+            return squares
 
         decode_into(pixels, manifest, (2, 3, size, size), decode)
         with atomic_write(places) as file:
             np.save(file, found)
     windows = np.load(places)
-    lesions = [[_lesions(manifest, row, at) for at in windows[row]] for row in range(len(manifest))]
+    lesions = [
+        [
+            _lesions(manifest, row, window) if view in placed_views(manifest, row) else None
+            for view, window in enumerate(windows[row])
+        ]
+        for row in range(len(manifest))
+    ]
     return Views(np.load(pixels, mmap_mode="r"), windows, lesions)
+
+
+def prepare_eye(
+    manifest: Manifest, row: int, size: int, how: Enhancement
+) -> tuple[np.ndarray, np.ndarray]:
+    """One eye's views as uint8 (2, 3, size, size), and their windows (2, 4)."""
+    images, windows = zip(*(cut_view(manifest, row, view) for view in manifest.views), strict=True)
+    resized = (image.resize((size, size), Image.Resampling.BICUBIC) for image in images)
+    return np.stack([as_square(enhance(one, how), size) for one in resized]), np.stack(windows)
+
+
+def placed_views(manifest: Manifest, row: int) -> tuple[int, ...]:
+    """The views whose place in the macula photograph is known, so that boxes can pass between."""
+    table = manifest.table
+    return (0, 1) if "disc_shift" in table or table["macula"][row] == table["disc"][row] else (0,)
 
 
 def cut_view(manifest: Manifest, row: int, view: str) -> tuple[Image.Image, np.ndarray]:
     """One view without its surround, and its window."""
     eye = manifest.table.iloc[row]
-    photograph, bounds = isolate_fundus(open_image(manifest.root / eye[view]))
+    photograph, bounds = isolate_fundus(open_image(manifest.root / eye[view], manifest.bits))
     if pd.notna(eye.get("disc_x")):
         bounds = _field_around(view, eye["disc_x"], eye["disc_y"], photograph.size)
     shift = eye.get("disc_shift", 0) if view == "disc" else 0

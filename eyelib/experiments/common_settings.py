@@ -13,6 +13,7 @@ from pydantic import (
     model_validator,
 )
 
+from eyelib.data.description import clean
 from eyelib.errors import EyelibError, bullet_list, suggest
 
 VIT = "vit_{}_patch16_224.augreg_in21k_ft_in1k"
@@ -23,6 +24,11 @@ def _split_text(value: object) -> object:
     if isinstance(value, str | int):
         return [item.strip(" '\"") for item in str(value).strip("[]()").split(",") if item.strip()]
     return value
+
+
+def _as_name(value: object) -> object:
+    """papermill's `-p` turns the site 2 into a number."""
+    return clean(str(value)) if type(value) in (int, str) else value
 
 
 Count = Annotated[int, Field(ge=1)]
@@ -54,6 +60,9 @@ class CommonSettings(BaseModel):
     partition: Literal["iid", "dirichlet"] = Field("iid", description="How sites get classes")
     concentration: Positive = Field(0.5, description="Dirichlet's parameter; lower is more skewed")
     only_site: Count | None = Field(None, description="Train on this site's images alone")
+    holdout_site: Annotated[str | None, BeforeValidator(_as_name)] = Field(
+        None, description="A site of your table, kept for external validation"
+    )
 
     rounds: Count = Field(16, description="The most rounds to run")
     local_epochs: Count = Field(1, description="Epochs at each site in a round")

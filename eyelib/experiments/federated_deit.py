@@ -7,11 +7,12 @@ from typing import cast
 import pandas as pd
 
 from eyelib.data.manifest import Manifest
-from eyelib.experiments.cohort import cohort_table
+from eyelib.experiments.cohort import cohort_table, with_own_sites
 from eyelib.experiments.learners import PROBE_RECIPE, TEACHER_RECIPE, learners_for, student_recipe
 from eyelib.experiments.running import (
     Trained,
     cached_rounds,
+    finish_run,
     on_this_machine,
     restored,
     run_facts,
@@ -46,7 +47,8 @@ def _fit_head(task: Task, recipe: Recipe, manifest: Manifest, settings: Settings
     recipe = replace(recipe, weighted_sampling=settings.weighted_sampling, seed=settings.seed)
     progress = Progress(recipe.rounds, recipe.rounds, trainable_weights(task.model))
     run_rounds(learners_for(task, recipe, cohort, settings), progress, "Heads")
-    return Trained(task, cohort, manifest.classes, pd.DataFrame(progress.history))
+    history = pd.DataFrame(progress.history)
+    return Trained(task, cohort, manifest.classes, history, graded=bool(manifest.grades))
 
 
 def untrained_student(manifest: Manifest, settings: Settings) -> Trained:
@@ -54,7 +56,7 @@ def untrained_student(manifest: Manifest, settings: Settings) -> Trained:
     cohort = cohort_table(manifest, settings)
     model = build_classifier(settings, len(manifest.classes))
     task = student_task(model, manifest, settings, None)
-    return Trained(task, cohort, manifest.classes, pd.DataFrame())
+    return Trained(task, cohort, manifest.classes, pd.DataFrame(), graded=bool(manifest.grades))
 
 
 def train(
@@ -65,7 +67,8 @@ def train(
     Only a run with a folder is scored on its test fold, once, after training has ended.
     Without a folder, `reuse` keeps the rounds in the cache, so that the same call is quick again.
     """
-    settings = on_this_machine(settings).but(learning_rate=settings.peak_rate)
+    settings = with_own_sites(manifest, on_this_machine(settings))
+    settings = settings.but(learning_rate=settings.peak_rate)
     untrained = untrained_student(manifest, settings)
     cohort, model = untrained.cohort, cast(MultiscaleDeiT | Baseline, untrained.model)
     with run_folder(out, manifest, cohort, settings) as writer:
@@ -77,12 +80,12 @@ def train(
         progress = Progress(settings.rounds, settings.patience, trainable_weights(model))
         keeper = writer or (cached_rounds(manifest, cohort, settings) if reuse else None)
         seconds = run_rounds(learners, progress, "Student", keeper)
-        trained = Trained(task, cohort, manifest.classes, pd.DataFrame(progress.history))
+        trained = replace(untrained, task=task, history=pd.DataFrame(progress.history))
         if writer:
             stages = {"teacher": teacher, "student": trained}
-            facts = run_facts(trained, progress, settings.device, seconds) | {
+            facts = run_facts(model, progress, settings.device, seconds) | {
                 "bytes": {name: traffic(stage) for name, stage in stages.items() if stage},
                 "teacher": teacher and {"validation": teacher.scores()},
             }
-            writer.finish(progress, trained.predictions("test"), facts)
+            finish_run(writer, trained, manifest, progress, facts)
         return trained

@@ -17,12 +17,29 @@ from eyelib.storage import cache_folder, digest, write_bytes
 LOWER_VERSION = "1"
 
 
-def encoding(model: MVCAViT, settings: TwoViewSettings) -> Callable[[Tensor], Features]:
-    """`model.encode`, by way of the cache where the settings allow it."""
+def encoding(
+    model: MVCAViT, settings: TwoViewSettings, keep: bool = True
+) -> Callable[[Tensor], Features]:
+    """`model.encode`, by way of the cache where the settings allow it.
+
+    Without `keep`, the numbers are rounded just as the cache's are, but nothing is stored.
+    """
     if not settings.caches_lower_layers:
         return model.encode
-    lowers = [_remembered(cast(ViewEncoder, encoder)) for encoder in model.encoders]
-    return partial(model.encode, lowers=lowers)
+    encoders = [cast(ViewEncoder, encoder) for encoder in model.encoders]
+    singles = [_remembered(one) if keep else partial(_halved, one) for one in encoders]
+    return partial(model.encode, lowers=[partial(_one_by_one, single) for single in singles])
+
+
+def _halved(encoder: ViewEncoder, image: Tensor) -> Lower:
+    # Alone and in float32, so that an entry's bits don't depend on who wrote it.
+    with torch.no_grad(), torch.autocast(image.device.type, enabled=False):
+        return Lower(*(part.half().contiguous() for part in encoder.lower(image[None])))
+
+
+def _one_by_one(single: Callable[[Tensor], Lower], images: Tensor) -> Lower:
+    parts = zip(*map(single, images), strict=True)
+    return Lower(*(torch.cat(part).to(images.device, torch.float32) for part in parts))
 
 
 def _remembered(encoder: ViewEncoder) -> Callable[[Tensor], Lower]:
@@ -33,15 +50,7 @@ def _remembered(encoder: ViewEncoder) -> Callable[[Tensor], Lower]:
         device = image.device.type
         path = folder / f"{digest(network, device, image.cpu().numpy().tobytes())}.safetensors"
         if not path.exists():
-            # Alone and in float32, so that an entry's bits don't depend on who wrote it.
-            with torch.no_grad(), torch.autocast(device, enabled=False):
-                parts = encoder.lower(image[None])._asdict()
-            halved = {name: part.half().contiguous() for name, part in parts.items()}
-            write_bytes(path, safetensors.torch.save(halved))
+            write_bytes(path, safetensors.torch.save(_halved(encoder, image)._asdict()))
         return Lower(**safetensors.torch.load(path.read_bytes()))
 
-    def lower(images: Tensor) -> Lower:
-        parts = zip(*map(one, images), strict=True)
-        return Lower(*(torch.cat(part).to(images.device, torch.float32) for part in parts))
-
-    return lower
+    return one

@@ -19,7 +19,7 @@ def open_run(folder: str | Path, manifest: Manifest, device: str = "auto") -> Tr
     run = load_run(folder)
     settings = settings_of(run, device)
     if isinstance(settings, TwoViewSettings):
-        check_data(run, manifest, settings)
+        check_data(run, manifest.eyes, settings)
         return restored(untrained_two_view(manifest, settings), run)
     check_data(run, manifest.photographs, settings)
     return restored(untrained_student(manifest.photographs, settings), run)

@@ -4,7 +4,7 @@ import json
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any, TypeVar
@@ -14,16 +14,17 @@ import torch
 from tqdm.auto import tqdm
 
 import eyelib
+from eyelib.calibration import calibrate, questions
 from eyelib.data.manifest import Manifest
 from eyelib.devices import describe_hardware, pick_device, pick_precision
 from eyelib.errors import EyelibError
 from eyelib.experiments.cohort import rows_of
 from eyelib.experiments.common_settings import CommonSettings, Kind
 from eyelib.federation.grid import train_federated
-from eyelib.metrics import mean_entropy, score
+from eyelib.metrics import labels_and_chances, mean_entropy, score
 from eyelib.rounds import POOL, Progress, train_pooled
-from eyelib.runs import Run, RunWriter, claim
-from eyelib.storage import cache_folder, code_digest, digest
+from eyelib.runs import COHORT, EXTERNAL, PREDICTIONS, Run, RunWriter, claim
+from eyelib.storage import cache_folder, code_digest, digest, make_private
 from eyelib.training import Learner, Task, load_trainable, probabilities
 
 
@@ -35,6 +36,7 @@ class Trained:
     cohort: pd.DataFrame
     classes: list[str]
     history: pd.DataFrame
+    graded: bool = field(default=False, kw_only=True)
 
     @property
     def model(self) -> torch.nn.Module:
@@ -49,10 +51,13 @@ class Trained:
 
     def scores(self, part: str = "validation") -> dict[str, float]:
         """Every metric on `part`, with the number of images and the mean entropy in bits."""
-        rows = rows_of(self.cohort, part)
-        chances = probabilities(self.task, rows)
-        scores = score(self.task.labels[rows], chances)
-        return {"images": len(rows), **scores, "entropy": mean_entropy(chances)}
+        return self.scores_of(self.predictions(part), part)
+
+    def scores_of(self, predictions: pd.DataFrame, part: str) -> dict[str, float]:
+        """`scores`, where the predictions are made already."""
+        labels, chances = labels_and_chances(predictions)
+        scores = score(labels, chances, self.graded)
+        return {"images": len(labels), **scores, "entropy": mean_entropy(chances)}
 
 
 AnyTrained = TypeVar("AnyTrained", bound=Trained)
@@ -78,7 +83,8 @@ def run_folder(
     if out is None:
         yield None
         return
-    if Path(out).expanduser().resolve().is_relative_to(manifest.root.resolve()):
+    inside = Path(out).expanduser().resolve().is_relative_to(manifest.root.resolve())
+    if inside and manifest.name != "table":  # a table lists its files, so it can't take in a run's
         raise EyelibError(f"`out` ({out}) is inside the data set. Choose a folder outside it.")
     with claim(out, _identity(manifest, cohort, settings)) as writer:
         yield writer
@@ -89,7 +95,8 @@ def cached_rounds(manifest: Manifest, cohort: pd.DataFrame, settings: CommonSett
     libraries = [f"{name} {version(name)}" for name in ("torch", "torchvision", "timm", "peft")]
     run = json.dumps(_identity(manifest, cohort, settings))
     key = digest(run, code_digest(), describe_hardware(settings.device), *libraries)
-    return RunWriter(cache_folder(f"runs/{key[:20]}"), {})
+    make_private(folder := cache_folder("runs") / key[:20])
+    return RunWriter(folder, {})
 
 
 def run_rounds(
@@ -115,8 +122,51 @@ def run_rounds(
     return time.perf_counter() - began
 
 
-def run_facts(trained: Trained, progress: Progress, device: str, seconds: float) -> dict[str, Any]:
-    """What every `run.json` gains at the end. This is where the test fold is scored."""
+def finish_run(
+    writer: RunWriter,
+    trained: Trained,
+    manifest: Manifest,
+    progress: Progress,
+    facts: dict[str, Any],
+) -> None:
+    """Write a run's results, with `facts` in its record. This is where the test fold is scored."""
+    cohort = trained.cohort.drop(columns="site").assign(checksum=manifest.checksums)
+    if manifest.sites:
+        cohort["site"] = manifest.table["site"]
+    parts = [part for part in ("validation", "test", "external") if len(rows_of(cohort, part))]
+    answers = {part: trained.predictions(part) for part in parts}
+    tables = {PREDICTIONS: answers["test"], COHORT: cohort}
+    tables |= {EXTERNAL: answers["external"]} if "external" in answers else {}
+    asked = questions(trained.classes, trained.graded)
+    scored = {
+        "input": describe_input(manifest),
+        "calibration": asdict(calibrate(*labels_and_chances(answers["validation"]), asked)),
+        "metrics": {part: trained.scores_of(own, part) for part, own in answers.items()},
+    }
+    writer.finish(progress, tables, facts | scored)
+
+
+def describe_input(manifest: Manifest) -> dict[str, Any]:
+    """What a new image must go through, beyond the settings, to look like those of training."""
+    table, views = manifest.table, "one image"
+    if "disc_x" in table:
+        views = "two crops"
+    elif "disc" in table and not table["macula"].equals(table["disc"]):
+        views = "two photographs"
+    boxed = manifest.boxes is not None and len(manifest.views) == 2
+    return {
+        "fundus": manifest.fundus,
+        "bits": manifest.bits,
+        "graded": bool(manifest.grades),
+        "views": views,
+        "lesions": list(manifest.kinds) if boxed else [],
+    }
+
+
+def run_facts(
+    model: torch.nn.Module, progress: Progress, device: str, seconds: float
+) -> dict[str, Any]:
+    """What every `run.json` says of its training."""
     return {
         "code": {"eyelib": eyelib.__version__, "source": code_digest(), "torch": torch.__version__},
         "hardware": describe_hardware(device),
@@ -124,9 +174,8 @@ def run_facts(trained: Trained, progress: Progress, device: str, seconds: float)
         "best_round": progress.best_round,
         "parameters": {
             "trained": sum(weights.numel() for weights in progress.weights.values()),
-            "total": sum(weights.numel() for weights in trained.model.parameters()),
+            "total": sum(weights.numel() for weights in model.parameters()),
         },
-        "metrics": {part: trained.scores(part) for part in ("validation", "test")},
     }
 
 

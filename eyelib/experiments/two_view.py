@@ -14,13 +14,14 @@ from eyelib.data.manifest import Manifest
 from eyelib.data.transforms import to_tensor
 from eyelib.data.views import Views, load_views
 from eyelib.errors import EyelibError
-from eyelib.experiments.cohort import cohort_table, rows_of
+from eyelib.experiments.cohort import cohort_table, rows_of, with_own_sites
 from eyelib.experiments.learners import learners_for, student_recipe
 from eyelib.experiments.lower_cache import encoding
 from eyelib.experiments.mixing import with_swarm, without_held_out
 from eyelib.experiments.running import (
     Trained,
     cached_rounds,
+    finish_run,
     on_this_machine,
     restored,
     run_facts,
@@ -30,15 +31,14 @@ from eyelib.experiments.running import (
 )
 from eyelib.experiments.two_view_settings import TwoViewSettings
 from eyelib.experiments.two_view_task import build_model, two_view_task
-from eyelib.metrics import mean_entropy, score_grades
+from eyelib.metrics import labels_and_chances, mean_entropy, score, score_grades
 from eyelib.models.box_head import Proposals
 from eyelib.models.mvcavit import MVCAViT
 from eyelib.rounds import Progress
 from eyelib.runs import load_run
-from eyelib.training import probabilities, trainable_weights
+from eyelib.training import trainable_weights
 
 CANDIDATES = 300  # the surest proposals of each view, before repeats are suppressed
-TRACKED = ("loss", "accuracy", "macro_f1", "kappa")
 
 
 @dataclass(frozen=True)
@@ -53,11 +53,13 @@ class TrainedTwoView(Trained):
     def model(self) -> MVCAViT:
         return cast(MVCAViT, self.task.model)
 
-    def scores(self, part: str = "validation") -> dict[str, float]:
+    def scores_of(self, predictions: pd.DataFrame, part: str) -> dict[str, float]:
         """Every metric of grades, and of boxes if the data has them. `images` counts eyes."""
-        rows = rows_of(self.cohort, part)
-        chances = probabilities(self.task, rows)
-        scores = {"images": len(rows), **score_grades(self.task.labels[rows], chances)}
+        labels, chances = labels_and_chances(predictions)
+        # Which of a user's grades is referable isn't ours to guess.
+        own = self.manifest.own
+        scores = score(labels, chances, self.graded) if own else score_grades(labels, chances)
+        scores = {"images": len(labels), **scores}
         if self.manifest.boxes is not None:
             found, truth = self.found_boxes(part), self.true_boxes(part)
             blind = blind_boxes(self.true_boxes("train"), found["id"].drop_duplicates())
@@ -78,32 +80,46 @@ class TrainedTwoView(Trained):
         encode, eyes = encoding(self.model, self.settings), []
         for row in rows[[self.views.lesions[row][0] is not None for row in rows]]:
             features = encode(to_tensor(self.views.images[[row]]).to(device))
-            logits, boxes = cast(Proposals, self.model.decode(features, self.model.mix).proposals)
-            views = []
-            for view in range(self.model.views):
-                scores, kinds = logits[0, view].sigmoid().cpu().max(dim=1)
-                best = scores.argsort(descending=True, stable=True)[:CANDIDATES]
-                inside = boxes[0, view].cpu()[best].clamp(0, 1).numpy()
-                placed = pd.DataFrame(
-                    out_of_window(inside, self.views.windows[row, view]), columns=EDGES
-                )
-                views.append(placed.assign(kind=kinds[best].numpy(), score=scores[best].numpy()))
-            eyes.append(suppress(pd.concat(views)).assign(id=self.cohort["id"][row]))
+            proposals = self.model.decode(features, self.model.mix).proposals
+            marked = [view for view, own in enumerate(self.views.lesions[row]) if own]
+            windows = {view: self.views.windows[row, view] for view in marked}
+            eyes.append(boxes_of_eye(proposals, 0, windows).assign(id=self.cohort["id"][row]))
         columns = ["id", "kind", *EDGES, "score"]
         return (
             pd.concat(eyes, ignore_index=True)[columns] if eyes else pd.DataFrame(columns=columns)
         )
 
 
+def boxes_of_eye(
+    proposals: Proposals | None, eye: int, windows: dict[int, np.ndarray]
+) -> pd.DataFrame:
+    """The boxes that one eye of a batch gets from the views in `windows`, in one frame."""
+    logits, boxes = cast(Proposals, proposals)
+    views = []
+    for view in set(windows) & set(range(logits.shape[1])):
+        scores, kinds = logits[eye, view].sigmoid().cpu().max(dim=1)
+        best = scores.argsort(descending=True, stable=True)[:CANDIDATES]
+        inside = boxes[eye, view].cpu()[best].clamp(0, 1).numpy()
+        placed = pd.DataFrame(out_of_window(inside, windows[view]), columns=EDGES)
+        views.append(placed.assign(kind=kinds[best].numpy(), score=scores[best].numpy()))
+    return suppress(pd.concat(views)) if views else pd.DataFrame(columns=[*EDGES, "kind", "score"])
+
+
 def untrained_two_view(manifest: Manifest, settings: TwoViewSettings) -> TrainedTwoView:
     """A variant before its first round, with its views and the split that it would train on."""
-    if len(manifest.views) < 2:
-        raise EyelibError(f"{manifest.name} has one view. Use deepdrid, idrid, drtid or phantom.")
+    if len((manifest := manifest.eyes).views) < 2:
+        raise EyelibError(
+            f"{manifest.name} has one view. Use deepdrid, idrid, drtid, phantom, or fundus "
+            "photographs of your own."
+        )
     cohort = cohort_table(manifest, settings)
     views = load_views(manifest, settings.image_size, settings.enhance, settings.single_view)
-    model = build_model(settings, boxes=manifest.boxes is not None)
+    classes, graded = manifest.classes, bool(manifest.grades)
+    model = build_model(settings, manifest.boxes is not None, len(classes), len(manifest.kinds))
     task = two_view_task(model, views, manifest.labels, settings)
-    return TrainedTwoView(task, cohort, manifest.classes, pd.DataFrame(), manifest, views, settings)
+    return TrainedTwoView(
+        task, cohort, classes, pd.DataFrame(), manifest, views, settings, graded=graded
+    )
 
 
 def train_two_view(
@@ -113,7 +129,8 @@ def train_two_view(
     reuse: bool = False,
 ) -> TrainedTwoView:
     """Train one variant. `out` and `reuse` work as they do in `federated_deit.train`."""
-    settings = on_this_machine(settings)
+    manifest = manifest.eyes
+    settings = with_own_sites(manifest, on_this_machine(settings))
     untrained = untrained_two_view(manifest, settings)
     task, cohort, model, views = untrained.task, untrained.cohort, untrained.model, untrained.views
     with run_folder(out, manifest, cohort, settings) as writer:
@@ -125,14 +142,15 @@ def train_two_view(
             learners = {n: with_swarm(one, views, groups, settings) for n, one in learners.items()}
         elif settings.hold_out:
             learners = {n: without_held_out(one, groups, seed) for n, one in learners.items()}
-        progress = Progress(settings.rounds, None, trainable_weights(model), tracked=TRACKED)
+        progress = Progress(settings.rounds, None, trainable_weights(model))
+        progress.tracked += ("kappa",) * untrained.graded
         keeper = writer or (cached_rounds(manifest, cohort, settings) if reuse else None)
         seconds = run_rounds(learners, progress, settings.variant.upper(), keeper)
         trained = replace(untrained, history=pd.DataFrame(progress.history))
         if writer:
-            facts = run_facts(trained, progress, settings.device, seconds) | {
+            facts = run_facts(model, progress, settings.device, seconds) | {
                 "bytes": {"model": traffic(trained)},
                 "mix": dict(zip(("macula", "cnn"), model.mix.tolist(), strict=True)),
             }
-            writer.finish(progress, trained.predictions("test"), facts)
+            finish_run(writer, trained, manifest, progress, facts)
         return trained

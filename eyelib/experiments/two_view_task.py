@@ -24,15 +24,16 @@ TERMS = ("grading", "localisation", "penalty")
 MIX_RATE = 20  # two lone numbers need longer steps than a layer's weights, or they barely move
 
 
-def build_model(settings: TwoViewSettings, boxes: bool) -> MVCAViT:
+def build_model(
+    settings: TwoViewSettings, boxes: bool, classes: int = len(GRADES), kinds: int = len(KINDS)
+) -> MVCAViT:
     """The untrained model, on the CPU. The same settings give the same weights."""
     mixed = "attention" if settings.cross_attention else "sum"
     fusion = {"m1": "macula", "m2": "concatenation"}.get(settings.variant, mixed)
     count = 1 if settings.share_encoders or fusion == "macula" else 2
     with seeded(settings.seed):
         encoders = [_build_encoder(settings, boxes) for _ in range(count)]
-        kinds = len(KINDS) if boxes else 0
-        model = MVCAViT(encoders, fusion, len(GRADES), kinds, settings.image_size)
+        model = MVCAViT(encoders, fusion, classes, kinds * boxes, settings.image_size)
     model.only_network = settings.only_network
     return model.eval()
 

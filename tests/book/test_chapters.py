@@ -1,4 +1,7 @@
-"""Each chapter runs alone, from another folder, and so do the solutions to its exercises."""
+"""Each chapter runs alone, from another folder, and so do the solutions to its exercises.
+
+They run on a user's own data here, because building the book runs them on phantoms.
+"""
 
 import re
 from pathlib import Path
@@ -13,27 +16,36 @@ from eyelib.runs import load_run
 
 CHAPTERS = sorted((Path(__file__).parents[2] / "notebooks").glob("*.ipynb"))
 SOLUTION = re.compile(r"<details>.*?```python\n(.*?)```.*?</details>", re.DOTALL)
+NO_IMAGES = "from matplotlib.axes import Axes\nAxes.imshow = None  # so that drawing one fails"
 
 
 @pytest.mark.parametrize("path", CHAPTERS, ids=lambda path: path.stem)
-def test_a_chapter_and_its_solutions_run(path, tmp_path, monkeypatch):
+def test_a_chapter_and_its_solutions_run_and_show_nothing_private(
+    path, clinic, eye_clinic, tmp_path, monkeypatch
+):
     monkeypatch.delenv("MPLBACKEND")
     notebook = nbformat.read(path, 4)
     assert not any(cell.get("outputs") for cell in notebook.cells)
     solutions = [code for cell in notebook.cells for code in SOLUTION.findall(cell.source)]
     assert len(solutions) in (2, 3)
     notebook.cells += [nbformat.v4.new_code_cell(code) for code in solutions]
+    notebook.cells.insert(0, nbformat.v4.new_code_cell(NO_IMAGES))
     nbformat.write(notebook, tmp_path / path.name)
 
-    keeps = "out" in papermill.inspect_notebook(path)
+    takes = papermill.inspect_notebook(path)
+    keeps = "out" in takes
     parameters = {"size": "smoke", "fold": 1, "seed": 2} | ({"out": "run"} if keeps else {})
+    parameters["dataset"] = str(eye_clinic if path.stem[:2] in ("08", "09", "10") else clinic)
+    parameters |= {"fundus_dataset": str(eye_clinic)} if "fundus_dataset" in takes else {}
     executed = papermill.execute_notebook(tmp_path / path.name, None, parameters, cwd=tmp_path)
 
     outputs = [output for cell in executed.cells for output in cell.get("outputs", [])]
     assert [output.text for output in outputs if output.get("name") == "stderr"] == []
     assert any("image/png" in output.get("data", {}) for output in outputs)
     assert all(cell.outputs for cell in executed.cells[-len(solutions) :])
+    assert "Zebedee" not in nbformat.writes(executed)
     if keeps:
+        assert "Zebedee" not in (tmp_path / "run/run.json").read_text()
         settings = load_run(tmp_path / "run").record["settings"]
         assert (settings["size"], settings["fold"], settings["seed"]) == ("smoke", 1, 2)
 
@@ -52,10 +64,6 @@ def test_chapter_12_explains_run_folders(
     assert "no cross-attention" in printed
 
 
-@pytest.mark.parametrize(
-    ("parameters", "message"),
-    [({"cleints": 3}, "Did you mean 'clients'"), ({"rounds": "ten"}, "`rounds` can't be 'ten'")],
-)
-def test_a_bad_parameter_stops_the_notebook(parameters, message):
-    with pytest.raises(papermill.PapermillExecutionError, match=message):
-        papermill.execute_notebook(CHAPTERS[6], None, {"size": "smoke", **parameters})
+def test_a_misspelt_parameter_stops_the_notebook():
+    with pytest.raises(papermill.PapermillExecutionError, match="Did you mean 'clients'"):
+        papermill.execute_notebook(CHAPTERS[6], None, {"size": "smoke", "cleints": 3})

@@ -69,9 +69,9 @@ def test_class_folders_pass_over_strays_and_keep_names_as_text(draw):
 @pytest.mark.parametrize(
     ("files", "message"),
     [
-        (["train/a/1.png", "test/a/2.png"], "a split, not classes"),
+        (["train/a/1.png", "test/a/2.png", "b/3.png"], "(?s)folders of a split.*- b"),
         (["a/1.png"], "at least two"),
-        (["a/1.png", "b/1.png", "b/2.gif"], "2.gif: save it as PNG"),
+        (["a/1.png", "b/1.png", "b/2.gif"], "(?s)Save them as PNG.*2.gif"),
         (["a/a_7_1.png", "b/b_8_1.png", "b/extra.png"], "b/extra.png"),
         (["a/a_7_OD_1.png", "b/b_8_1.png"], "(?s)ambiguous.*a_7_OD_1.png"),
         (["a/1.png", "b/1.png", "loose.png"], "(?s)outside any class.*loose.png"),
@@ -85,7 +85,7 @@ def test_a_folder_that_would_be_misread_is_refused(draw, files, message):
 def test_images_behind_a_linked_folder_are_not_dropped_in_silence(draw):
     root = draw("scans/a/1.png", "scans/b/1.png", "elsewhere/2.png")
     (root / "scans/a/more").symlink_to(root / "elsewhere")
-    with pytest.raises(EyelibError, match="more: is a link to a folder"):
+    with pytest.raises(EyelibError, match="(?s)links to folders.*more"):
         load_dataset(root / "scans")
 
 

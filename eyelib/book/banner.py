@@ -1,0 +1,90 @@
+"""Say which data a chapter, a figure or a table uses, and what its split can't promise."""
+
+from collections.abc import Iterator
+from importlib.metadata import version
+
+import pandas as pd
+
+from eyelib import plots
+from eyelib.data.manifest import Manifest
+from eyelib.devices import describe_hardware
+from eyelib.experiments.cohort import cohort_table
+from eyelib.experiments.settings import Settings
+from eyelib.experiments.two_view_settings import TwoViewSettings
+
+TITLES = {
+    "phantom": "OCT phantom (drawn)",
+    "octdl": "OCTDL",
+    "eye_disease": "Eye Disease Image Dataset",
+    "fundus_phantom": "Fundus phantom (drawn)",
+    "deepdrid": "DeepDRiD",
+    "idrid": "IDRiD (two crops of one photograph)",
+    "drtid": "DRTiD",
+    "clinic_phantom": "Three clinics' phantom (drawn)",
+    "folder": "Your folder",
+    "table": "Your table",
+}
+
+
+def caption(manifest: Manifest, images: int, part: str = "") -> str:
+    """The line that says which data, and how much of it, a figure or a table used."""
+    unit = "image" if len(manifest.views) == 1 else "eye"
+    what = f"{part} {unit}{'s' * (images != 1)}".strip()
+    return f"{TITLES[manifest.name]}, {images:,} {what}"
+
+
+def print_banner(
+    manifest: Manifest, settings: Settings | TwoViewSettings, networks: list[str]
+) -> None:
+    """Set the style of figures and tables, and print what the chapter will run on."""
+    plots.use_style()
+    pd.set_option("display.precision", 3)
+    data = f"{caption(manifest, len(manifest))}, {len(manifest.classes)} classes"
+    if "patient" in manifest.table:
+        data += f", {manifest.table['patient'].nunique():,} patient ids"
+    split = f"by {settings.split_by}, test fold {settings.fold}"
+    weights = "pretrained" if settings.pretrained else "random"
+    packages = ("eyelib", "torch", "timm", "peft", "flwr")
+    lines = [
+        ("Data", data),
+        *(_about_own_data(manifest, settings.holdout_site) if manifest.own else []),
+        ("Split", "your own" if "split" in manifest.table else split),
+        ("Size", f"{settings.size}, {settings.image_size} px, seed {settings.seed}"),
+        *(("Model", f"{name} ({weights})") for name in networks),
+        (
+            "Device",
+            f"{settings.device} ({describe_hardware(settings.device)}), {settings.precision}",
+        ),
+        ("Versions", ", ".join(f"{name} {version(name)}" for name in packages)),
+        *(("Note", note) for note in _cautions(manifest, settings)),
+    ]
+    print("\n".join(f"{name:<9} {text}" for name, text in lines))
+
+
+def _about_own_data(manifest: Manifest, holdout: str | None) -> Iterator[tuple[str, str]]:
+    classes = " < ".join(manifest.grades) or f"{', '.join(manifest.classes)} (in no order)"
+    yield "Classes", classes + f"; {manifest.left_out:,} rows left out" * bool(manifest.left_out)
+    yield (
+        "Images",
+        "cut out of their surround" if manifest.fundus else "whole, with any text in them",
+    )
+    if manifest.sites:
+        yield (
+            "Sites",
+            ", ".join(site + " (held out)" * (site == holdout) for site in manifest.sites),
+        )
+
+
+def _cautions(manifest: Manifest, settings: Settings | TwoViewSettings) -> Iterator[str]:
+    if manifest.name.endswith("phantom"):
+        yield "Scores on drawn images are no evidence about the paper."
+    if "patient" not in manifest.table:
+        yield "No patient ids: two images of one person may fall on both sides of the split."
+    if settings.split_by == "image":
+        yield "A split by image leaks patients and copies, so its scores are too high."
+    cohort = cohort_table(manifest, settings.but(federated=False))
+    if unused := (cohort["part"] == "unused").sum():
+        yield f"{unused:,} rows are unused, because their patients are also at the held-out site."
+    for part in ("validation", "test"):
+        if absent := sorted(set(manifest.classes) - set(cohort["label"][cohort["part"] == part])):
+            yield f"The {part} part has no {', '.join(absent)}, so its scores say nothing of that."

@@ -1,0 +1,1 @@
+"""What the command line does with finished runs: compare them, report one, and predict with it."""
