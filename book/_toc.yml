@@ -26,6 +26,7 @@ parts:
       - file: chapters/12_grad_cam
   - caption: Putting it to use
     chapters:
+      - file: chapters/13_privacy
       - file: chapters/14_your_own_data
   - caption: Conclusion
     chapters:
@@ -38,6 +39,8 @@ parts:
       - file: manual/parameters
       - file: manual/runs
       - file: manual/results
+      - file: manual/deployment
+      - file: manual/privacy
       - file: manual/studies
       - file: manual/maps
       - file: manual/speed

@@ -1,6 +1,7 @@
 """The `eyelib` command. Each command imports what it needs, so `--help` is instant."""
 
 import argparse
+import signal
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -74,13 +75,40 @@ def _parser() -> argparse.ArgumentParser:
     predict.add_argument("--calibrated", action="store_true", help="add risks and yes or no")
     predict.set_defaults(run=_predict)
 
+    deploy = commands.add_parser("deploy", help="train with real sites, across machines")
+    join = _add_deploy_steps(deploy)
+
+    rehearse = commands.add_parser("rehearse", help="try a deployment on this machine alone")
+    rehearse.add_argument("dataset", nargs="?", default="phantom", help="to deal among three sites")
+    rehearse.add_argument("--out", type=_path, metavar="RUN", required=True)
+    rehearse.add_argument("--size", choices=["quick", "full", "paper", "smoke"], default="quick")
+    rehearse.add_argument("--set", nargs=2, action="append", default=[], metavar=("NAME", "VALUE"))
+    rehearse.set_defaults(run=_rehearse)
+
     for command in (compare, report):
         command.add_argument("--out", type=_path, metavar="FILE", help="also write .csv or .tex")
     for command in (compare, report, predict):
         command.add_argument("--replace", action="store_true", help="overwrite that file")
-    for command in (study, predict):
+    for command in (study, predict, join):
         command.add_argument("--device", choices=["auto", "cpu", "cuda", "mps"], default="auto")
     return parser
+
+
+def _add_deploy_steps(deploy: argparse.ArgumentParser) -> argparse.ArgumentParser:
+    steps = deploy.add_subparsers(required=True, metavar="STEP", dest="step")
+    init = steps.add_parser("init", help="coordinator: make certificates and a study to edit")
+    key = steps.add_parser("key", help="site: make a key pair")
+    serve = steps.add_parser("serve", help="coordinator: run the study, or resume it")
+    join = steps.add_parser("join", help="site: take part with your own data")
+    for step in (init, key, serve, join):
+        step.add_argument("folder", type=_path, help="your own, for keys and what a run must keep")
+        step.set_defaults(run=_deploy)
+    join.add_argument("data", type=_path, help="your table or folder")
+    for step in (init, join):
+        step.add_argument("--address", metavar="HOST:PORT", required=True, help="the coordinator's")
+    serve.add_argument("--out", type=_path, metavar="RUN", required=True)
+    serve.add_argument("--listen", metavar="HOST", help="if the study's host isn't this machine's")
+    return join
 
 
 def _path(text: str) -> Path:
@@ -115,6 +143,31 @@ def _audit(chosen: argparse.Namespace) -> None:
     print(findings.to_json() if chosen.json else f"{manifest.name}: {manifest.root}\n\n{findings}")
     if chosen.pairs and len(findings.duplicates):
         print(f"\n{findings.duplicates.to_string(index=False)}")
+
+
+def _deploy(chosen: argparse.Namespace) -> None:
+    from eyelib.deployment import coordinator, node
+
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that Flower's processes end too
+    if chosen.step == "init":
+        coordinator.init_coordinator(chosen.folder, chosen.address)
+        print(f"In {chosen.folder}: edit study.yml, send ca.crt to each site, and fill sites/.")
+    elif chosen.step == "key":
+        print(f"Send {node.init_site(chosen.folder)} to the coordinator. Keep site.key secret.")
+    elif chosen.step == "join":
+        node.join(chosen.folder, chosen.data, chosen.address, chosen.device)
+    else:
+        with coordinator.running_link(chosen.folder, chosen.listen) as link:
+            link.run(chosen.out)
+
+
+def _rehearse(chosen: argparse.Namespace) -> None:
+    from eyelib.data.catalogue import load_dataset
+    from eyelib.deployment.rehearsal import rehearse
+
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    manifest = load_dataset(chosen.dataset, small_phantom=chosen.size == "smoke")
+    rehearse(manifest, chosen.out, chosen.size, dict(chosen.set))
 
 
 def _reproduce(chosen: argparse.Namespace) -> None:

@@ -16,6 +16,14 @@ class Diverged(EyelibError):
     """Pooled training reached a loss that isn't finite."""
 
 
+class Refusal(EyelibError):
+    """A site's reason to stop, fit to send to the server. `detail` stays at the site."""
+
+    def __init__(self, reason: str, detail: str = "") -> None:
+        super().__init__(reason)
+        self.detail = detail
+
+
 def suggest(word: str, choices: Iterable[str]) -> str:
     """Say which of `choices` a misspelt `word` is nearest to, then list them all."""
     choices = list(choices)

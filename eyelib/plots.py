@@ -119,7 +119,9 @@ def heat_map_file(picture: Picture, heat: np.ndarray) -> bytes:
     plain = Image.fromarray(_for_display(picture))
     tint = Image.fromarray(np.uint8(255 * _tint(heat))).resize(plain.size)
     tinted = Image.alpha_composite(plain.convert("L").convert("RGBA"), tint).convert("RGB")
-    Image.fromarray(np.vstack([np.asarray(plain), np.asarray(tinted)])).save(encoded := io.BytesIO(), "PNG")
+    Image.fromarray(np.vstack([np.asarray(plain), np.asarray(tinted)])).save(
+        encoded := io.BytesIO(), "PNG"
+    )
     return encoded.getvalue()
 
 

@@ -45,12 +45,12 @@ class Progress:
         self,
         weights: Weights,
         losses: dict[str, float],
-        tally: Tally,
+        tally: Tally | None,
         bytes_down: int = 0,
         bytes_up: int = 0,
     ) -> None:
-        """Take a round's weights, training losses and validation tally."""
-        scores = tally.scores() | {"kappa": tally.kappa()}
+        """Take a round's weights, training losses and validation tally, if any is `tracked`."""
+        scores = tally.scores() | {"kappa": tally.kappa()} if tally else {}
         self.weights = weights
         self.history.append(
             {

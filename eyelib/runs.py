@@ -33,6 +33,10 @@ LATER_SETTINGS = {
     "trains": "adapters",
     "encoder_rate": 0.05,
     "label_smoothing": 0.0,
+    "epsilon": None,
+    "delta": 1e-5,
+    "sampling_rate": 0.25,
+    "clip": 1.0,
 }
 LATER_TWO_VIEW_SETTINGS = {
     "holdout_site": None,

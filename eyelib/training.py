@@ -105,6 +105,11 @@ class Learner:
     validation_rows: np.ndarray
     number: int = 1  # gives each site its own random stream
 
+    @property
+    def weight(self) -> int:
+        """What its update counts for in the server's mean: n_c."""
+        return len(self.training_rows)
+
     def train_round(
         self, round_: int, weights: Weights, state: Weights
     ) -> tuple[Weights, Weights, dict[str, float]]:
@@ -112,7 +117,7 @@ class Learner:
         recipe, model = self.recipe, self.task.model
         load_trainable(model, weights)
         model.train()
-        optimiser = _Optimiser(self.task, recipe, state)
+        optimiser = Optimiser(self.task, recipe, state)
 
         def step(rows: np.ndarray, epochs_done: float) -> np.ndarray:
             rate = schedule(epochs_done / (recipe.rounds * recipe.local_epochs))
@@ -129,7 +134,8 @@ class Learner:
         """How `weights` do on this learner's validation images."""
         load_trainable(self.task.model, weights)
         if not len(self.validation_rows):  # a small site may have none
-            return tally(np.empty(0, dtype=int), np.empty((0, self.task.labels.max() + 1)))
+            classes = probabilities(self.task, self.training_rows[:1]).shape[1]
+            return tally(np.empty(0, dtype=int), np.empty((0, classes)))
         labels = self.task.labels[self.validation_rows]
         return tally(labels, probabilities(self.task, self.validation_rows))
 
@@ -140,7 +146,7 @@ class Learner:
         return _batches(self.training_rows[drawn], self.recipe.batch_size)
 
 
-class _Optimiser:
+class Optimiser:
     """AdamW with clipping and mixed precision, whose state is plain tensors: no pickle."""
 
     def __init__(self, task: Task, recipe: Recipe, state: Weights) -> None:
@@ -163,9 +169,12 @@ class _Optimiser:
                 self.adam.state[self.named[name]][kind] = value.to(self.device, copy=True)
         self.scaler.load_state_dict(scaling)
 
-    def step(self, rows: np.ndarray, learning_rate: float) -> np.ndarray:
+    def set_rate(self, learning_rate: float) -> None:
         for group in self.adam.param_groups:
             group["lr"] = learning_rate * group["factor"]
+
+    def step(self, rows: np.ndarray, learning_rate: float) -> np.ndarray:
+        self.set_rate(learning_rate)
         with mixed_precision(self.device, self.precision):
             loss = self.task.loss(rows)
         self.scaler.scale(loss.sum()).backward()

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 from pandas.io.formats.style import Styler
 
@@ -12,8 +13,9 @@ from eyelib.book.project import results_folder
 from eyelib.errors import EyelibError
 from eyelib.recorded import recorded_folds
 from eyelib.reproduction.listing import folds_left, listing
-from eyelib.reproduction.studies import STUDIES
-from eyelib.reproduction.tables import contrast_rows, score_rows
+from eyelib.reproduction.studies import STUDIES, WHOLE
+from eyelib.reproduction.tables import contrast_rows, finished, score_rows
+from eyelib.resampling import interval
 from eyelib.runs import load_run
 
 
@@ -54,6 +56,31 @@ def show_study(name: str, results: object = None) -> pd.DataFrame | None:
     if len(next(iter(gaps.values()))):
         plots.gaps(gaps, title)
     return scores.rename_axis(columns=f"{study.measures[0]}. {title}")
+
+
+def show_privacy_curve(results: object = None) -> None:
+    """Out-of-fold scores against the epsilon that was spent, with the paper's method beside them."""
+    folder, rows = chosen_results(results), {}
+    for name in [*(f"privacy/{variant}" for variant in STUDIES["privacy"].variants), WHOLE]:
+        if models := finished(folder, name):
+            runs = recorded_folds(folder / name).values()
+            spent = max(run.record.get("privacy", {}).get("epsilon", np.inf) for run in runs)
+            rows[spent] = {m: interval(models, m) for m in STUDIES["privacy"].measures}
+            images = len(models[0].predictions)
+    if len(rows) < 2:
+        print("This study lacks folds. Run: eyelib reproduce privacy")
+        return
+    title = f"Recorded on OCTDL, {images:,} images out of fold, with 95% intervals"
+    for ax, measure in zip(plots.panels(title, 2), STUDIES["privacy"].measures, strict=True):
+        table = pd.DataFrame({spent: row[measure] for spent, row in rows.items()}).T
+        curve = table.drop(index=np.inf, errors="ignore")
+        ax.plot(curve["mean"], "o-", label="private, heads alone")
+        ax.fill_between(curve.index, curve["low"], curve["high"], alpha=0.2)
+        for whole in table["mean"][table.index == np.inf]:
+            ax.axhline(whole, color="C1", linestyle="--", label="paper 1, unprotected")
+        ax.set(xscale="log", xlabel="epsilon spent", ylabel=measure, ylim=(0, 1))
+        ax.xaxis.set_major_formatter("{x:g}")
+    ax.legend(loc="upper right", frameon=False)
 
 
 def in_words(table: pd.DataFrame) -> Styler:

@@ -116,9 +116,6 @@ def of_a_split(
             "The split has no test part. Call its validation part `test`, and eyelib will take "
             "validation images from the training part."
         )
-    trained = set(rows["label"][rows["split"] == "train"])
-    for label in sorted(set(rows["label"]) - trained - {""}):
-        yield Problem(f"The split has no training image of '{label}'. Move some there.")
 
 
 def of_pictures(manifest: Manifest, stated: Description) -> Iterator[Problem]:

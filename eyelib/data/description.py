@@ -3,7 +3,7 @@
 import unicodedata
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated, Literal, Self
+from typing import Annotated, Literal, Self, TypeVar
 
 import yaml
 from pydantic import (
@@ -20,6 +20,7 @@ from eyelib.errors import EyelibError, bullet_list, suggest
 
 SUFFIXES = (".yml", ".yaml")
 Column = Literal["image", "macula", "disc", "label", "patient", "site", "split", "boxes"]
+Stated = TypeVar("Stated", bound=BaseModel)
 
 
 def clean(text: str) -> str:
@@ -65,7 +66,7 @@ class Description(BaseModel):
 def described(path: Path) -> tuple[Path, Description]:
     """The table or folder that `path` stands for, and what is stated about it."""
     if path.suffix.lower() in SUFFIXES and path.is_file():
-        stated = _read(path)
+        stated = read_stated(path, Description)
         data = path.parent / Path((stated.data or "").replace("\\", "/")).expanduser()
         if not stated.data or not data.exists():
             raise EyelibError(
@@ -76,7 +77,7 @@ def described(path: Path) -> tuple[Path, Description]:
     beside = [file for file in description_files(path) if file.is_file()]
     if len(beside) > 1:
         raise EyelibError(f"Both {beside[0]} and {beside[1].name} describe {path}. Remove one.")
-    return path, _read(beside[0]) if beside else Description()
+    return path, read_stated(beside[0], Description) if beside else Description()
 
 
 def description_files(data: Path) -> list[Path]:
@@ -84,10 +85,11 @@ def description_files(data: Path) -> list[Path]:
     return [data.parent / f"{data.name if data.is_dir() else data.stem}{end}" for end in SUFFIXES]
 
 
-def _read(path: Path) -> Description:
+def read_stated(path: Path, kind: type[Stated]) -> Stated:
+    """A small YAML file, checked."""
     try:
         # This loader keeps every value as text: NO isn't False, and 007 isn't 7.
-        return Description.model_validate(yaml.load(path.read_bytes(), yaml.BaseLoader) or {})
+        return kind.model_validate(yaml.load(path.read_bytes(), yaml.BaseLoader) or {})
     except (OSError, yaml.YAMLError) as error:
         raise EyelibError(f"Can't read {path} as UTF-8 lines of `key: value`: {error}") from error
     except ValidationError as error:
@@ -95,7 +97,7 @@ def _read(path: Path) -> Description:
         for found in error.errors():
             key, reason = ": ".join(map(str, found["loc"])), found["msg"]
             if found["type"] == "extra_forbidden":
-                reason = f"There is no such key. {suggest(key, Description.model_fields)}"
+                reason = f"There is no such key. {suggest(key, kind.model_fields)}"
             elif found["type"] == "model_type":
                 reason = "It needs lines of `key: value`, with a space after the colon"
             faults.append(f"`{key}`: " * bool(key) + reason.removeprefix("Value error, "))

@@ -7,8 +7,18 @@ from typing import cast
 import pandas as pd
 
 from eyelib.data.manifest import Manifest
+from eyelib.errors import EyelibError
 from eyelib.experiments.cohort import cohort_table, with_own_sites
-from eyelib.experiments.learners import PROBE_RECIPE, TEACHER_RECIPE, learners_for, student_recipe
+from eyelib.experiments.learners import (
+    PROBE_RECIPE,
+    head_recipe,
+    learners_for,
+    privacy_facts,
+    private_learner,
+    student_progress,
+    student_recipe,
+    teacher_recipe,
+)
 from eyelib.experiments.running import (
     Trained,
     cached_rounds,
@@ -32,19 +42,21 @@ from eyelib.training import Recipe, Task, trainable_weights
 def fit_teacher(manifest: Manifest, settings: Settings) -> Trained:
     """Fit the teacher's head as the student will be trained: by the same sites, or pooled."""
     settings = on_this_machine(settings)
-    recipe = replace(TEACHER_RECIPE, rounds=settings.teacher_rounds)
-    return _fit_head(teacher_task(manifest, settings), recipe, manifest, settings)
+    return _fit_head(teacher_task(manifest, settings), teacher_recipe(settings), manifest, settings)
 
 
 def fit_probe(manifest: Manifest, settings: Settings) -> Trained:
     """Fit the student's heads and nothing else. Once its tokens are cached, this takes a moment."""
     settings = on_this_machine(settings)
-    return _fit_head(probe_task(manifest, settings), PROBE_RECIPE, manifest, settings)
+    return _fit_head(
+        probe_task(manifest, settings), head_recipe(PROBE_RECIPE, settings), manifest, settings
+    )
 
 
 def _fit_head(task: Task, recipe: Recipe, manifest: Manifest, settings: Settings) -> Trained:
+    if settings.epsilon:
+        raise EyelibError("Only `train` is differentially private. Use it, or leave `epsilon` out.")
     cohort = cohort_table(manifest, settings)
-    recipe = replace(recipe, weighted_sampling=settings.weighted_sampling, seed=settings.seed)
     progress = Progress(recipe.rounds, recipe.rounds, trainable_weights(task.model))
     run_rounds(learners_for(task, recipe, cohort, settings), progress, "Heads")
     history = pd.DataFrame(progress.history)
@@ -77,7 +89,10 @@ def train(
         teacher = fit_teacher(manifest, settings) if settings.alpha < 1 else None
         task = student_task(model, manifest, settings, teacher.task if teacher else None)
         learners = learners_for(task, student_recipe(settings, cohort), cohort, settings)
-        progress = Progress(settings.rounds, settings.patience, trainable_weights(model))
+        if settings.epsilon:
+            folder, reuse = writer and writer.folder, False  # the cache would lose a ledger
+            learners = {n: private_learner(one, settings, folder) for n, one in learners.items()}
+        progress = student_progress(settings, trainable_weights(model))
         keeper = writer or (cached_rounds(manifest, cohort, settings) if reuse else None)
         seconds = run_rounds(learners, progress, "Student", keeper)
         trained = replace(untrained, task=task, history=pd.DataFrame(progress.history))
@@ -87,5 +102,7 @@ def train(
                 "bytes": {name: traffic(stage) for name, stage in stages.items() if stage},
                 "teacher": teacher and {"validation": teacher.scores()},
             }
+            if settings.epsilon:
+                facts["privacy"] = privacy_facts(settings, learners.values())
             finish_run(writer, trained, manifest, progress, facts)
         return trained

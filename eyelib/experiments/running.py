@@ -108,7 +108,8 @@ def run_rounds(
     def end_of_round() -> None:
         if writer:
             writer.checkpoint(progress, time.perf_counter() - began)
-        bar.set_postfix(macro_f1=progress.history[-1]["validation_macro_f1"], refresh=False)
+        if progress.tracked:
+            bar.set_postfix(macro_f1=progress.history[-1]["validation_macro_f1"], refresh=False)
         bar.update()
 
     if done := len(progress.history):

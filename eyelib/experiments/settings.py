@@ -11,6 +11,15 @@ BaselineName = Literal[
     "efficientformer", "cvt", "segformer",
 ]  # fmt: skip
 BASELINE_NAMES: tuple[str, ...] = get_args(BaselineName)
+# What differential privacy needs of the other settings, and why.
+PRIVACY_NEEDS: dict[str, tuple[object, str]] = {
+    "alpha": (1, "the teacher's head is fitted without noise"),
+    "weighted_sampling": (False, "class weights are counted from private labels"),
+    "images_per_epoch": (None, "each image must be drawn by a coin of its own"),
+    "rotation": (0, "private training doesn't augment"),
+    "baseline": (None, "only the paper's model keeps each image's gradient apart"),
+    "federated": (True, "pooled rounds are chosen by validation; one site is `clients=1`"),
+}
 
 
 class Settings(CommonSettings):
@@ -45,6 +54,28 @@ class Settings(CommonSettings):
     embedding_rate: Positive = Field(0.005, description="The patch embeddings' share of that rate")
     encoder_rate: Positive = Field(0.05, description="Fine-tuned weights' share of that rate")
     rotation: float = Field(10.0, ge=0, le=180, description="The largest random turn, in degrees")
+
+    epsilon: Positive | None = Field(None, description="Differential privacy, for one image")
+    delta: float = Field(1e-5, gt=0, le=1e-3, description="The guarantee's delta")
+    sampling_rate: float = Field(
+        0.25, gt=0, le=1, description="An image's chance in a private step"
+    )
+    clip: Positive = Field(1.0, description="The longest that an image's gradient may be")
+
+    @property
+    def budget(self) -> dict[str, Any]:
+        """All that the guarantee depends on."""
+        names = ("epsilon", "delta", "sampling_rate", "clip", "rounds", "local_epochs")
+        return {name: getattr(self, name) for name in names}
+
+    @model_validator(mode="after")
+    def _nothing_voids_the_guarantee(self) -> Self:
+        for name, (needed, why) in PRIVACY_NEEDS.items() if self.epsilon else []:
+            if getattr(self, name) != needed:
+                raise ValueError(f"`epsilon` needs `{name}` to be {needed}, because {why}")
+        if self.epsilon and self.trains == "all":
+            raise ValueError("`epsilon` needs `trains` to be heads or adapters")
+        return self
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
@@ -86,8 +117,15 @@ SIZES: dict[str, dict[str, Any]] = {
         "cache_teacher": False,
     },
 }
+# Chosen on OCTDL's validation images.
+FOR_PRIVACY: dict[str, Any] = {"trains": "heads", "local_epochs": 8, "learning_rate": 0.05}
 
 
 def settings_for(size: str = "quick", **changes: object) -> Settings:
-    """The settings of a named size, with `changes`. A change of None keeps the size's own value."""
-    return sized(Settings, SIZES, size, **changes)
+    """The settings of a named size, with `changes`. A change of None keeps the size's own value.
+
+    With `epsilon`, the size first takes on what privacy needs, and a recipe that suits the noise.
+    """
+    private = {name: needed for name, (needed, _) in PRIVACY_NEEDS.items()} | FOR_PRIVACY
+    sizes = {name: own | private for name, own in SIZES.items()}
+    return sized(Settings, sizes if changes.get("epsilon") else SIZES, size, **changes)

@@ -19,7 +19,7 @@ from eyelib.experiments.settings import Settings
 from eyelib.losses import student_loss
 from eyelib.models.baselines import Baseline, build_baseline
 from eyelib.models.deit import MultiscaleDeiT, TwoHeads
-from eyelib.models.lora import add_lora
+from eyelib.models.lora import SplitQKV, add_lora
 from eyelib.models.pretrained import load_vit
 from eyelib.models.teacher import TeacherTrunk, teacher_head
 from eyelib.training import Task
@@ -34,6 +34,11 @@ def build_student(settings: Settings, classes: int) -> MultiscaleDeiT:
             model.requires_grad_(settings.trains == "all").heads.requires_grad_(True)
         elif settings.rank:
             add_lora(model.encoder, settings.rank, settings.targets, settings.freeze_a)
+    if settings.epsilon:
+        model.scales.requires_grad_(False)  # so many weights would take most of the clipped length
+        for layer in model.modules():
+            if isinstance(layer, SplitQKV):
+                layer.folded = False
     return model.eval()
 
 
@@ -65,9 +70,12 @@ def teacher_features(manifest: Manifest, settings: Settings) -> Callable[[np.nda
     )
 
 
-def teacher_task(manifest: Manifest, settings: Settings) -> Task:
-    """Fit a linear head to the frozen teacher's features. It is small, so it stays on the CPU."""
-    folds = cohort_table(manifest, settings)["fold"].to_numpy()
+def teacher_task(manifest: Manifest, settings: Settings, given: np.ndarray | None = None) -> Task:
+    """Fit a linear head to the frozen teacher's features. It is small, so it stays on the CPU.
+
+    A real site has `given` each row its fold.
+    """
+    folds = cohort_table(manifest, settings)["fold"].to_numpy() if given is None else given
     known: dict[int, Tensor] = {}
 
     def features(rows: np.ndarray) -> Tensor:
@@ -122,6 +130,16 @@ def student_task(
     images, device = load_images(manifest, settings.image_size), settings.device
     labels = torch.from_numpy(manifest.labels)
 
+    if settings.epsilon and settings.trains == "heads":  # neither images nor encoder ever change
+        tokens, heads = untrained_tokens(manifest, settings).to(device), model.to(device).heads
+        smoothed = partial(student_loss, smoothing=settings.label_smoothing)
+        return Task(
+            model,
+            manifest.labels,
+            loss=lambda rows: smoothed(heads(tokens[rows]), labels[rows].to(device)),
+            logits=lambda rows: heads.vote(tokens[rows]),
+        )
+
     # Pretrained weights are small, a patch kernel's most of all: LoRA's rate would erase them.
     factors = {"scales": settings.embedding_rate, "encoder": settings.encoder_rate, "heads": 1.0}
 
@@ -137,7 +155,9 @@ def student_task(
         return teacher.model(trunk(resized).float().cpu())
 
     def loss(rows: np.ndarray) -> Tensor:
-        augmented = augment(to_tensor(images[rows], device), settings.rotation)
+        augmented = to_tensor(images[rows], device)
+        if not settings.epsilon:  # seeded turns would tie each image's gradient to the others drawn
+            augmented = augment(augmented, settings.rotation)
         advice = ask(teacher, rows, augmented).to(device) if teacher else None
         truth = labels[rows].to(device)
         balance = settings.alpha, settings.temperature, settings.label_smoothing

@@ -1,1 +1,1 @@
-"""Federated averaging on Flower. No other part of eyelib imports `flwr`."""
+"""Federated averaging on Flower. Only this package and `deployment` import `flwr`."""

@@ -29,7 +29,7 @@ def client_app(learner_at: Callable[[Context], Learner]) -> ClientApp:
             round_, unpack(message.content, "arrays"), unpack(context.state, OPTIMISER)
         )
         context.state[OPTIMISER] = pack(state)
-        metrics = MetricRecord({IMAGES: len(learner.training_rows), **losses})
+        metrics = MetricRecord({IMAGES: learner.weight, **losses})
         return Message(RecordDict({"arrays": pack(weights), "metrics": metrics}), reply_to=message)
 
     @app.evaluate()
@@ -52,11 +52,13 @@ def server_app(
         while not progress.finished:  # Algorithm 1, line 8, with early stopping
             round_ = progress.next_round
             asked = fedavg.configure_train(round_, pack(progress.weights), ConfigRecord(), grid)
-            mean, trained = fedavg.aggregate_train(round_, grid.send_and_receive(asked))  # line 22
-            asked = fedavg.configure_evaluate(round_, mean, ConfigRecord(), grid)
-            counts = fedavg.aggregate_evaluate(round_, grid.send_and_receive(asked))
-            confusion = np.reshape(counts["confusion"], (fedavg.classes, -1))
-            tally = Tally(confusion, cast(float, counts["loss-sum"]))
+            mean, trained = fedavg.aggregate_train(round_, fedavg.send(grid, asked))  # line 22
+            tally = None
+            if progress.tracked:  # under chapter 13's privacy, no score leaves a site
+                asked = fedavg.configure_evaluate(round_, mean, ConfigRecord(), grid)
+                counts = fedavg.aggregate_evaluate(round_, fedavg.send(grid, asked))
+                confusion = np.reshape(counts["confusion"], (fedavg.classes, -1))
+                tally = Tally(confusion, cast(float, counts["loss-sum"]))
             weights = dict(mean.to_torch_state_dict())  # line 23
             losses = {name: cast(float, trained[name]) for name in fedavg.losses}
             progress.add_round(weights, losses, tally, fedavg.bytes_down, fedavg.bytes_up)

@@ -88,7 +88,9 @@ def train_federated(
         end_of_round()
 
     task = next(iter(learners.values())).task
-    fedavg = StrictFedAvg(sites, int(task.labels.max()) + 1, task.terms)
+    fedavg = StrictFedAvg(
+        sites, int(task.labels.max()) + 1, task.terms, private=not progress.tracked
+    )
     server = server_app(fedavg, progress, keep_sites_state)
     server(grid, _context(SUPERLINK_NODE_ID))
 

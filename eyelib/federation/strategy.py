@@ -1,6 +1,7 @@
 """FedAvg that takes a sound reply from every site, or stops and names the site."""
 
 from collections.abc import Iterable
+from typing import Any
 
 import numpy as np
 from flwr.app import ArrayRecord, ConfigRecord, Message, MessageType, MetricRecord, RecordDict
@@ -8,7 +9,7 @@ from flwr.serverapp import Grid
 from flwr.serverapp.strategy import FedAvg
 from flwr.serverapp.strategy.strategy_utils import aggregate_arrayrecords, aggregate_metricrecords
 
-from eyelib.errors import EyelibError
+from eyelib.errors import EyelibError, bullet_list
 
 IMAGES = "num-examples"
 
@@ -23,13 +24,30 @@ class StrictFedAvg(FedAvg):
     This one asks every site, checks each reply, adds in a fixed order, and counts the bytes.
     """
 
-    def __init__(self, sites: dict[int, str], classes: int, terms: Iterable[str] = ()) -> None:
+    def __init__(
+        self, sites: dict[int, str], classes: int, terms: Iterable[str] = (), private: bool = False
+    ) -> None:
         super().__init__()
         self.sites = sites  # names, by Flower's node id
         self.classes = classes
-        self.losses = ["loss", *terms]
+        self.losses = [] if private else ["loss", *terms]
+        self.timeout: float | None = None  # seconds, for each exchange
+        self.config: dict[str, Any] = {}  # joins every message
         self.sent = ArrayRecord()
         self.bytes_down = self.bytes_up = 0
+
+    def send(self, grid: Grid, messages: list[Message]) -> Iterable[Message]:
+        """The replies that come in time."""
+        return grid.send_and_receive(messages, timeout=self.timeout)
+
+    def ask(self, grid: Grid, title: str, arrays: ArrayRecord | None = None) -> list[RecordDict]:
+        """Put a question to every site outside the rounds, and return the answers in order."""
+        asked = self._broadcast(MessageType.QUERY, 0, arrays or ArrayRecord(), ConfigRecord())
+        reply_of = {reply.metadata.src_node_id: reply for reply in self.send(grid, asked)}
+        faults = {name: _failure(reply_of.get(node)) for node, name in self.sites.items()}
+        if failed := [f"{name} {fault}" for name, fault in faults.items() if fault]:
+            raise SiteError(f"{title} stopped. Mend this, then run it again:{bullet_list(failed)}")
+        return [reply_of[node].content for node in self.sites]
 
     def configure_train(
         self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
@@ -64,7 +82,7 @@ class StrictFedAvg(FedAvg):
     def _broadcast(
         self, kind: str, server_round: int, arrays: ArrayRecord, config: ConfigRecord
     ) -> list[Message]:
-        config["server-round"] = server_round
+        config.update(self.config | {"server-round": server_round})
         content = RecordDict({"arrays": arrays, "config": config})
         self.bytes_down += len(self.sites) * _bytes_in(content)
         return [Message(content, node, kind) for node in self.sites]
@@ -89,12 +107,16 @@ class StrictFedAvg(FedAvg):
         return contents
 
 
-def _fault(reply: Message | None, sent: ArrayRecord, shapes: dict[str, tuple[int, ...]]) -> str:
-    """What is wrong with a reply that should hold arrays like `sent`, and metrics of `shapes`."""
+def _failure(reply: Message | None) -> str:
     if reply is None:
         return "didn't reply"
-    if reply.has_error():
-        return f"failed ({reply.error.reason})"
+    return f"failed ({reply.error.reason})" if reply.has_error() else ""
+
+
+def _fault(reply: Message | None, sent: ArrayRecord, shapes: dict[str, tuple[int, ...]]) -> str:
+    """What is wrong with a reply that should hold arrays like `sent`, and metrics of `shapes`."""
+    if reply is None or reply.has_error():
+        return _failure(reply)
     if set(reply.content) - {"arrays", "metrics"}:
         return "sent more than weights and metrics"
     arrays = reply.content.array_records.get("arrays", ArrayRecord())

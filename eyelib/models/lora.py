@@ -19,6 +19,8 @@ Model = TypeVar("Model", bound=nn.Module)
 class SplitQKV(nn.Module):
     """timm's fused projection as three layers, so that peft can adapt some and not others."""
 
+    folded = True  # False calls A and B as layers, where Opacus finds each image's gradient
+
     def __init__(self, fused: nn.Linear) -> None:
         super().__init__()
         self.query, self.key, self.value = (_third_of(fused, third) for third in range(3))
@@ -26,6 +28,8 @@ class SplitQKV(nn.Module):
     def forward(self, tokens: Tensor) -> Tensor:
         """The three layers' outputs side by side, from one matrix product."""
         layers: list[Any] = [self.query, self.key, self.value]
+        if not self.folded:
+            return torch.cat([layer(tokens) for layer in layers], dim=-1)
         weight = torch.cat([layer.weight for layer in layers])
         bias = None if layers[0].bias is None else torch.cat([layer.bias for layer in layers])
         a, b = zip(*map(_factors, layers), strict=True)

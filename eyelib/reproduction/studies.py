@@ -104,6 +104,7 @@ def _at_sites(mix: str, federated: str) -> dict[str, tuple[Side, Side]]:
 
 
 WHOLE, SKEWED, SITES = "parts/whole", {"partition": "dirichlet"}, range(1, 6)
+EPSILONS = (1, 2, 4, 8, 16, 1000)  # the last protects nothing, and shows what the noise alone costs
 GRADERS = {f"m{n}": Variant(15 if n == 1 else 25, {"variant": f"m{n}"}) for n in (1, 2, 3, 4)}
 GRADERS["m3_fewer_eyes"] = Variant(21, {"hold_out": True})
 PARTS = {
@@ -157,6 +158,13 @@ STUDIES = {
             **ALONE,
         },
         _at_sites("iid", WHOLE) | _at_sites("skewed", "sites/skewed"),
+    ),
+    "privacy": Study(
+        "What does differential privacy cost?",
+        "octdl",
+        {f"epsilon_{epsilon}": _small(0.4, epsilon=epsilon) for epsilon in EPSILONS},
+        {"paper 1 over epsilon 8": (WHOLE, "privacy/epsilon_8")},
+        ("accuracy", "macro_f1"),
     ),
     "baselines": _baselines("octdl", "baselines"),
     "deepdrid": Study(

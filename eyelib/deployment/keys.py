@@ -1,0 +1,65 @@
+"""The coordinator's TLS certificates, and a site's key pair."""
+
+import ipaddress
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+
+from cryptography import x509
+from cryptography.hazmat.primitives import hashes
+from cryptography.hazmat.primitives.asymmetric import ec
+from cryptography.hazmat.primitives.serialization import (
+    Encoding,
+    NoEncryption,
+    PrivateFormat,
+    PublicFormat,
+)
+
+from eyelib.deployment.study import CA
+from eyelib.storage import write_bytes
+
+CERTIFICATE, SERVER_KEY, SITE_KEY, PUBLIC_KEY = "server.crt", "server.key", "site.key", "site.pub"
+LOOPBACK = "127.0.0.1"
+VALID_FOR = timedelta(days=365)
+
+
+def write_certificates(folder: Path, host: str) -> None:
+    """A new authority, and the one certificate that it will ever sign: its key isn't kept."""
+    authority, server = (ec.generate_private_key(ec.SECP384R1()) for _ in range(2))
+    names = x509.SubjectAlternativeName([_host_name(name) for name in {host, LOOPBACK}])
+    signing = x509.KeyUsage(False, False, False, False, False, True, True, False, False)
+    for file, key, extra in [(CA, authority, signing), (CERTIFICATE, server, names)]:
+        certificate = (
+            x509.CertificateBuilder()
+            .issuer_name(x509.Name.from_rfc4514_string(f"CN=eyelib {CA}"))
+            .subject_name(x509.Name.from_rfc4514_string(f"CN=eyelib {file}"))
+            .public_key(key.public_key())
+            .serial_number(x509.random_serial_number())
+            .not_valid_before(datetime.now(UTC) - timedelta(days=1))  # clocks differ
+            .not_valid_after(datetime.now(UTC) + VALID_FOR)
+            .add_extension(x509.BasicConstraints(ca=file == CA, path_length=None), True)
+            .add_extension(x509.SubjectKeyIdentifier.from_public_key(key.public_key()), False)
+            .add_extension(
+                x509.AuthorityKeyIdentifier.from_issuer_public_key(authority.public_key()), False
+            )
+            .add_extension(extra, False)
+            .sign(authority, hashes.SHA384())
+        )
+        write_bytes(folder / file, certificate.public_bytes(Encoding.PEM))
+    secret = server.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, NoEncryption())
+    write_bytes(folder / SERVER_KEY, secret)
+
+
+def write_key_pair(folder: Path) -> None:
+    """The kind that Flower knows a SuperNode by."""
+    key = ec.generate_private_key(ec.SECP384R1())
+    secret = key.private_bytes(Encoding.PEM, PrivateFormat.OpenSSH, NoEncryption())
+    write_bytes(folder / SITE_KEY, secret)
+    public = key.public_key().public_bytes(Encoding.OpenSSH, PublicFormat.OpenSSH)
+    write_bytes(folder / PUBLIC_KEY, public + b"\n")
+
+
+def _host_name(host: str) -> x509.GeneralName:
+    try:
+        return x509.IPAddress(ipaddress.ip_address(host))
+    except ValueError:
+        return x509.DNSName(host)

@@ -1,0 +1,75 @@
+"""A site's side: its folder with its key, and its SuperNode."""
+
+import json
+import subprocess
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from eyelib.data.catalogue import load_dataset
+from eyelib.deployment.keys import LOOPBACK, PUBLIC_KEY, SITE_KEY, write_key_pair
+from eyelib.deployment.processes import free_port, last_lines, started
+from eyelib.deployment.study import CA
+from eyelib.errors import EyelibError
+from eyelib.storage import make_private
+
+SITE = "EYELIB_SITE"  # tells the ClientApp where its data is, outside any of Flower's messages
+LOG, SPOKEN, CONNECTED = "supernode.log", "eyelib: ", "SuperNode ID"
+GIVE_UP_AFTER = 60  # seconds with no coordinator
+
+
+def init_site(folder: Path) -> Path:
+    """Write a key pair, and return the public half's path."""
+    if folder.is_file() or any(folder.glob("*")):
+        raise EyelibError(f"{folder} isn't empty. Name a new folder, so no key is replaced.")
+    make_private(folder)
+    write_key_pair(folder)
+    return folder / PUBLIC_KEY
+
+
+@contextmanager
+def running_node(
+    folder: Path, data: Path, address: str, device: str = "auto"
+) -> Iterator["subprocess.Popen[bytes]"]:
+    """A SuperNode that trains on `data` for the coordinator whose `ca.crt` is in `folder`."""
+    folder = folder.resolve()
+    if not (folder / SITE_KEY).exists():
+        raise EyelibError(f"{folder} has no {SITE_KEY}. Make one with `eyelib deploy key`.")
+    if not (folder / CA).exists():
+        raise EyelibError(f"{folder} has no {CA}. Get it from the coordinator, and put it there.")
+    load_dataset(data.resolve())  # its problems should show here, with their names
+    command = [
+        *("flower-supernode", "--superlink", address, "--root-certificates", folder / CA),
+        *("--auth-supernode-private-key", folder / SITE_KEY, "--max-wait-time", GIVE_UP_AFTER),
+        *("--host", LOOPBACK, "--port", free_port()),
+    ]
+    site = json.dumps({"folder": str(folder), "data": str(data.resolve()), "device": device})
+    with (
+        TemporaryDirectory() as home,
+        started(command, Path(home), folder / LOG, **{SITE: site}) as process,
+    ):
+        yield process
+
+
+def join(folder: Path, data: Path, address: str, device: str = "auto") -> None:
+    """Take part until the coordinator has gone, and print what this site does."""
+    with (
+        running_node(folder, data, address, device) as process,
+        (folder / LOG).open(encoding="utf-8", errors="replace") as log,
+    ):
+        connected, running = False, True
+        while running:
+            time.sleep(0.5)
+            running = process.poll() is None
+            for line in log.readlines():
+                if CONNECTED in line:
+                    connected, line = True, f"{SPOKEN}Connected to {address}.\n"
+                print(line.removeprefix(SPOKEN) * line.startswith(SPOKEN), end="", flush=True)
+    if not connected:
+        raise EyelibError(
+            f"Couldn't join {address}. The coordinator must be serving there, with this site's "
+            f"{PUBLIC_KEY}, and {CA} must be theirs. Flower said:{last_lines(folder / LOG)}"
+        )
+    print("The coordinator has closed. Ask them whether the run finished.")

@@ -1,0 +1,90 @@
+"""A real site's part in a round. What it must remember goes to its disk, so that a run resumes."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import safetensors.torch
+from flwr.app import Context, Message, MessageType, MetricRecord, RecordDict
+
+from eyelib.deployment.node import SPOKEN
+from eyelib.deployment.site import Site
+from eyelib.errors import Refusal
+from eyelib.experiments.learners import private_learner, student_recipe, teacher_recipe
+from eyelib.experiments.running import on_this_machine
+from eyelib.experiments.tasks import build_classifier, student_task, teacher_task
+from eyelib.federation.apps import OPTIMISER, client_app, pack, unpack
+from eyelib.metrics import score, tally
+from eyelib.storage import write_bytes
+from eyelib.training import Learner, Weights, load_trainable, probabilities
+
+TEACHER_HEAD = "teacher-head"
+
+
+def work(site: Site, number: int, message: Message, context: Context) -> Message:
+    """Answer any message but the first. `number` is the site's place in the study, from 1."""
+    config: Any = message.content["config"]
+    stage, memory, kind = config["stage"], site.memory(config["run"]), message.metadata.message_type
+    if site.settings.epsilon and (stage, kind) != ("student", MessageType.TRAIN):
+        raise Refusal("under differential privacy it gives out nothing but noised weights")
+    if stage == TEACHER_HEAD:
+        _save(memory, TEACHER_HEAD, unpack(message.content, "arrays"))
+        return Message(RecordDict(), reply_to=message)
+    learner = _learner(site, number, config, memory, taught=kind == MessageType.TRAIN)
+    if kind == MessageType.QUERY:
+        load_trainable(learner.task.model, unpack(message.content, "arrays"))
+        return Message(RecordDict({"metrics": _final_counts(site, learner)}), reply_to=message)
+    if kind == MessageType.EVALUATE:
+        return client_app(lambda _: learner)(message, context)
+    round_ = config["server-round"]
+    context.state[OPTIMISER] = pack(_load(memory, f"{stage}-{round_ - 1}") if round_ > 1 else {})
+    reply = client_app(lambda _: learner)(message, context)
+    # The round before stays too, because the coordinator may never get this one.
+    _save(memory, f"{stage}-{round_}", unpack(context.state, OPTIMISER))
+    del context.state[OPTIMISER]
+    (memory / f"{stage}-{round_ - 2}.safetensors").unlink(missing_ok=True)
+    print(f"{SPOKEN}Trained the {stage}'s round {round_}.", flush=True)
+    return reply
+
+
+def _learner(
+    site: Site, number: int, config: dict[str, Any], memory: Path, taught: bool
+) -> Learner:
+    manifest, settings = site.manifest, on_this_machine(site.settings)
+    rows, teacher = (site.rows("train"), site.rows("validation")), None
+    if config["stage"] == "teacher" or (taught and settings.alpha < 1):
+        teacher = teacher_task(
+            manifest, settings, np.where(site.parts == "test", settings.fold, -1)
+        )
+        if config["stage"] == "teacher":
+            return Learner(teacher, teacher_recipe(settings), *rows, number)
+        load_trainable(teacher.model, _load(memory, TEACHER_HEAD))
+    model = build_classifier(settings, len(manifest.classes))
+    task = student_task(model, manifest, settings, teacher)
+    recipe = replace(student_recipe(settings), epoch_share=config["epoch-share"])
+    learner = Learner(task, recipe, *rows, number)
+    return private_learner(learner, settings, memory) if settings.epsilon else learner
+
+
+def _final_counts(site: Site, learner: Learner) -> MetricRecord:
+    """For each part, a confusion matrix, a summed loss, and an AUC or -1."""
+    counts, classes = MetricRecord(), len(site.study.labels)
+    for part in ("validation", "test"):
+        labels = site.manifest.labels[rows := site.rows(part)]
+        chances = probabilities(learner.task, rows) if len(rows) else np.empty((0, classes))
+        found = tally(labels, chances)
+        counts[f"{part}-confusion"] = found.confusion.ravel().tolist()
+        counts[f"{part}-loss-sum"] = found.loss_sum
+        counts[f"{part}-auc"] = score(labels, chances)["auc"] if len(set(labels)) > 1 else -1.0
+    return counts
+
+
+def _save(memory: Path, name: str, weights: Weights) -> None:
+    write_bytes(memory / f"{name}.safetensors", safetensors.torch.save(weights))
+
+
+def _load(memory: Path, name: str) -> Weights:
+    if not (path := memory / f"{name}.safetensors").exists():
+        raise Refusal("it has lost what it kept of this run", f"Restore {path}.")
+    return safetensors.torch.load(path.read_bytes())

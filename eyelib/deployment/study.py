@@ -1,0 +1,69 @@
+"""What a coordinator and its sites have agreed: the classes, and how to train."""
+
+from pathlib import Path
+from typing import Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field, model_validator
+
+from eyelib.data.description import Names, read_stated
+from eyelib.errors import EyelibError
+from eyelib.experiments.settings import Settings, settings_for
+
+STUDY, CA, SITES = "study.yml", "ca.crt", "sites"
+NOT_AGREED = (
+    "clients",
+    "federated",
+    "only_site",
+    "holdout_site",
+    "partition",
+    "split_by",
+    "device",
+)
+TEMPLATE = """\
+address: {address}
+classes: [healthy, diseased]  # every label that a site may have; or `grades`, from mild to severe
+modality: oct  # oct, fundus or other
+size: full
+settings:  # any of paper 1's
+  alpha: 1  # no teacher
+"""
+
+
+class Study(BaseModel):
+    """The manual's page on deployment explains each key."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+    address: str = Field(pattern=r"^[\w.-]+:\d{1,5}$")
+    classes: Names = []
+    grades: Names = []
+    modality: Literal["oct", "fundus", "other"]
+    size: str = "full"
+    settings: dict[str, str | list[str]] = {}
+    join_minutes: float = Field(default=30, gt=0)
+    round_minutes: float = Field(default=120, gt=0, le=600)  # Flower's messages last 12 hours
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if (self.classes and self.grades) or len(self.labels) < 2:
+            raise ValueError("It needs `classes` or `grades`, but not both, with two names or more")
+        if fixed := [name for name in NOT_AGREED if name in self.settings]:
+            raise ValueError(f"`{fixed[0]}` doesn't apply to real sites. Remove it")
+        return self
+
+    @property
+    def labels(self) -> list[str]:
+        """In the order of the model's outputs."""
+        return self.grades or sorted(self.classes)
+
+    def settings_of(self, sites: int) -> Settings:
+        """The run's settings. Each site puts in its own device."""
+        settings = settings_for(self.size, clients=sites, **self.settings)
+        return settings.but(learning_rate=settings.peak_rate)
+
+
+def read_study(folder: Path) -> Study:
+    """The study in a coordinator's folder."""
+    if not (folder / STUDY).is_file():
+        raise EyelibError(f"{folder} has no {STUDY}. Make it with `eyelib deploy init`.")
+    return read_stated(folder / STUDY, Study)
