@@ -82,7 +82,7 @@ def _cautions(manifest: Manifest, settings: Settings | TwoViewSettings) -> Itera
         yield "No patient ids: two images of one person may fall on both sides of the split."
     if settings.split_by == "image":
         yield "A split by image leaks patients and copies, so its scores are too high."
-    cohort = cohort_table(manifest, settings.but(federated=False))
+    cohort = cohort_table(manifest, settings.model_copy(update={"federated": False}))
     if unused := (cohort["part"] == "unused").sum():
         yield f"{unused:,} rows are unused, because their patients are also at the held-out site."
     for part in ("validation", "test"):

@@ -59,7 +59,7 @@ def show_study(name: str, results: object = None) -> pd.DataFrame | None:
 
 
 def show_privacy_curve(results: object = None) -> None:
-    """Out-of-fold scores against the epsilon that was spent, with the paper's method beside them."""
+    """Out-of-fold scores against the epsilon that was spent, beside the paper's method."""
     folder, rows = chosen_results(results), {}
     for name in [*(f"privacy/{variant}" for variant in STUDIES["privacy"].variants), WHOLE]:
         if models := finished(folder, name):

@@ -23,7 +23,7 @@ JOB = "EYELIB_JOB"  # names the folder through which the ServerApp gets its orde
 ORDERS, NEWS, OUTCOME = "orders.json", "news.txt", "outcome.txt"
 CONNECTION = "eyelib"
 START_WITHIN = 120  # seconds
-# Each message gets a new process, and collecting garbage so often would slow its imports by a third.
+# Each message gets a new process, whose imports the usual garbage collection slows by a third.
 STUB = "import gc\ngc.set_threshold(100_000)\nfrom eyelib.deployment import {0}\napp = {0}.app\n"
 # Flower sends this to the sites. It only names the apps in their own installed eyelib.
 APP = {

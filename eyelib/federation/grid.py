@@ -1,6 +1,7 @@
 """Run the Flower apps in this process, one site after another, with no network and no Ray."""
 
 from collections.abc import Callable, Iterable
+from copy import deepcopy
 from uuid import uuid4
 
 from flwr.app import Context, Error, Message, RecordDict
@@ -65,8 +66,8 @@ class InProcessGrid(Grid):
         return self.pull_messages(self.push_messages(messages))
 
     def _deliver(self, message: Message) -> Message:
-        try:
-            return self.app(message, self.contexts[message.metadata.dst_node_id])
+        try:  # a copy, as over a network, because a site may change what it is sent
+            return self.app(deepcopy(message), self.contexts[message.metadata.dst_node_id])
         except Exception as error:  # as across a network, the server gets an error, not a crash
             reason = f"{type(error).__name__}: {error}"
             return Message(Error(ErrorCode.CLIENT_APP_RAISED_EXCEPTION, reason), reply_to=message)
