@@ -104,6 +104,7 @@ def _add_deploy_steps(deploy: argparse.ArgumentParser) -> argparse.ArgumentParse
         step.add_argument("folder", type=_path, help="your own, for keys and what a run must keep")
         step.set_defaults(run=_deploy)
     join.add_argument("data", type=_path, help="your table or folder")
+    join.add_argument("--epsilon", type=float, help="refuse a study that is less private")
     for step in (init, join):
         step.add_argument("--address", metavar="HOST:PORT", required=True, help="the coordinator's")
     serve.add_argument("--out", type=_path, metavar="RUN", required=True)
@@ -155,9 +156,10 @@ def _deploy(chosen: argparse.Namespace) -> None:
     elif chosen.step == "key":
         print(f"Send {node.init_site(chosen.folder)} to the coordinator. Keep site.key secret.")
     elif chosen.step == "join":
-        node.join(chosen.folder, chosen.data, chosen.address, chosen.device)
+        node.join(chosen.folder, chosen.data, chosen.address, chosen.device, chosen.epsilon)
     else:
         with coordinator.running_link(chosen.folder, chosen.listen) as link:
+            print(f"Open to the sites at {link.study.address}.", flush=True)
             link.run(chosen.out)
 
 

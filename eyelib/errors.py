@@ -3,6 +3,8 @@
 from collections.abc import Iterable, Sequence
 from difflib import get_close_matches
 
+BUDGET_SPENT = "repeated rounds have used up its epsilon"  # how a site says so to the server
+
 
 class EyelibError(Exception):
     """Bad input or a missing resource. The message names the cause and the remedy."""

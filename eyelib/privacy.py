@@ -17,7 +17,7 @@ import numpy as np
 import torch
 from scipy.special import ndtri
 
-from eyelib.errors import EyelibError, Refusal
+from eyelib.errors import BUDGET_SPENT, EyelibError, Refusal
 from eyelib.metrics import Tally
 from eyelib.storage import write_bytes
 from eyelib.training import Learner, Optimiser, Weights, load_trainable, schedule, trainable_weights
@@ -83,10 +83,7 @@ class Ledger:
         if self.steps < (round_ - 1) * budget.steps_in_a_round:
             raise Refusal("its privacy ledger is missing earlier rounds. Restore that file")
         if self.steps + budget.steps_in_a_round > budget.most_steps:
-            raise Refusal(
-                f"repeated rounds have used up its epsilon of {budget.epsilon:g}. A new run would "
-                "spend a second budget on the same images"
-            )
+            raise Refusal(BUDGET_SPENT, "A new run would spend a second budget on the same images.")
         self.steps += budget.steps_in_a_round
         if self.path:
             write_bytes(self.path, json.dumps({"steps": self.steps}).encode())

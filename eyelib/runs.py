@@ -160,7 +160,7 @@ def claim(folder: str | Path, identity: dict[str, dict[str, Any]]) -> Iterator[R
     The folder must be new, empty, or that same run's. Any other is refused and left as it is.
     """
     folder = Path(folder).expanduser()
-    _own_record(folder, identity)  # before the lock, which would leave a file in a foreign folder
+    own_record(folder, identity)  # before the lock, which would leave a file in a foreign folder
     make_private(folder, "Mend that, or choose another `out`.")
     lock = FileLock(folder / LOCK, timeout=0, mode=0o600)
     try:
@@ -174,7 +174,7 @@ def claim(folder: str | Path, identity: dict[str, dict[str, Any]]) -> Iterator[R
             f"Can't write to {folder}: {error.strerror}. Mend that, or choose another `out`."
         ) from error
     try:
-        if (record := _own_record(folder, identity)) is None:
+        if (record := own_record(folder, identity)) is None:
             record = {"format_version": FORMAT_VERSION, "status": "unfinished", **identity}
             write_record(folder, record)
         for leftover in folder.glob(f".*{PARTIAL_SUFFIX}"):  # from a writer that was killed
@@ -184,7 +184,7 @@ def claim(folder: str | Path, identity: dict[str, dict[str, Any]]) -> Iterator[R
         lock.release()
 
 
-def _own_record(folder: Path, identity: dict[str, dict[str, Any]]) -> dict[str, Any] | None:
+def own_record(folder: Path, identity: dict[str, dict[str, Any]]) -> dict[str, Any] | None:
     """This run's record if it has begun in `folder`, or None if the folder is free."""
     if not (folder / RECORD).exists():
         # papermill may be writing its executed notebook there.

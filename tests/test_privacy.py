@@ -71,6 +71,7 @@ def test_an_empty_draw_still_gets_gaussian_noise_of_the_planned_size(phantom, pr
     task = student_task(build_student(settings, 7), phantom, settings, None)
     one_round(task, np.arange(0), settings)
     noise = torch.cat(gradients).numpy() / (3 * Budget(**settings.budget).noise)
+    assert noise.std() == pytest.approx(1, abs=0.03)
     assert stats.kstest(noise, "norm").statistic < 0.03
 
 
@@ -82,6 +83,17 @@ def test_each_image_is_drawn_by_its_own_coin(linear_task, private):
     assert np.mean(sizes) == pytest.approx(15, abs=1.2)
     assert 4 < np.var(sizes) < 12  # a binomial's is 7.5, and a fixed batch's 0
     assert all(len(set(rows)) == len(rows) for rows in drawn)
+
+
+def test_no_seed_repeats_the_coins_or_the_noise(linear_task, private, gradients):
+    task, drawn = linear_task(), []
+    counted = replace(task, loss=lambda rows: (drawn.append(tuple(rows)), task.loss(rows))[1])
+    for rows in (np.arange(30), np.arange(0)) * 2:
+        torch.manual_seed(0)
+        np.random.seed(0)  # noqa: NPY002
+        one_round(counted, rows, private.but(sampling_rate=0.5))
+    assert drawn[:2] != drawn[2:]
+    assert not torch.equal(gradients[2], gradients[6])  # those of the empty site are noise alone
 
 
 def test_the_accountant_never_claims_less_than_the_gaussians_exact_epsilon():
@@ -123,11 +135,10 @@ def test_a_repeated_round_is_paid_for_again_until_the_budget_is_spent(phantom, p
     assert Ledger(tmp_path / "resumed/ledger-1.json").steps == 3 * 4
     for _ in range(2):
         interrupted(tmp_path / "spent")
-    with pytest.raises(EyelibError, match="used up its epsilon"):
-        train(phantom, private, tmp_path / "spent")
-    (tmp_path / "spent/ledger-1.json").unlink()
+    assert len(train(phantom, private, tmp_path / "spent").history) == private.rounds - 1
+    assert load_run(tmp_path / "spent").record["privacy"]["epsilon"] == spent["resumed"]
     with pytest.raises(EyelibError, match="ledger is missing"):
-        train(phantom, private, tmp_path / "spent")
+        Ledger(tmp_path / "lost.json").pay(2, Budget(**private.budget))
 
 
 @pytest.mark.parametrize(

@@ -30,6 +30,8 @@ def compare(
             runs[folder.as_posix()] = load_run(folder)
         except Unfinished:
             unfinished.append(f"{folder}: run its command again to resume")
+    if unscored := [name for name, run in runs.items() if not run.record["metrics"]]:
+        raise EyelibError(f"{unscored[0]} is a private deployment, with no scores. Leave it out.")
     if not runs:
         raise EyelibError(f"None of these runs is finished.{bullet_list(unfinished)}")
     _refuse_unlike(runs)

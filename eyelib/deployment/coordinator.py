@@ -13,7 +13,13 @@ from tempfile import TemporaryDirectory
 from pydantic import ValidationError
 
 from eyelib.deployment.gate import open_gate
-from eyelib.deployment.keys import CERTIFICATE, LOOPBACK, SERVER_KEY, write_certificates
+from eyelib.deployment.keys import (
+    CERTIFICATE,
+    LOOPBACK,
+    SERVER_KEY,
+    check_certificate,
+    write_certificates,
+)
 from eyelib.deployment.processes import free_port, last_lines, started
 from eyelib.deployment.study import CA, SITES, STUDY, TEMPLATE, Study, read_study
 from eyelib.errors import EyelibError
@@ -47,7 +53,7 @@ def init_coordinator(folder: Path, address: str) -> None:
     try:
         Study(address=address, classes=["a", "b"], modality="other")
     except ValidationError:
-        raise EyelibError(f"The address can't be '{address}'. Write it as HOST:PORT.") from None
+        raise EyelibError(f"The address can't be '{address}'. Write HOST:PORT, in ASCII.") from None
     if folder.is_file() or any(folder.glob("*")):
         raise EyelibError(f"{folder} isn't empty. Name a new folder, so no key is replaced.")
     make_private(folder)
@@ -100,6 +106,8 @@ def running_link(folder: Path, listen: str | None = None) -> Iterator[Link]:
         raise EyelibError(f"{folder / SITES} has no key. Put each site's there, as NAME.pub.")
     if missing := [name for name in (CA, CERTIFICATE, SERVER_KEY) if not (folder / name).exists()]:
         raise EyelibError(f"{folder} lacks {missing[0]}. Begin again with `eyelib deploy init`.")
+    host, _, public = study.address.rpartition(":")
+    check_certificate(folder, host)
     study.settings_of(len(keys))  # a bad setting should stop this before any site joins
     with ExitStack() as stack:
         home, port = Path(stack.enter_context(TemporaryDirectory())), free_port()
@@ -113,7 +121,6 @@ def running_link(folder: Path, listen: str | None = None) -> Iterator[Link]:
         process = stack.enter_context(started(command, home, log, **{JOB: str(home)}))
         _await_port(port, process, log)
         nodes = {key.stem: _register(key, home) for key in sorted(keys, key=lambda key: key.stem)}
-        host, _, public = study.address.rpartition(":")
         stack.enter_context(open_gate(folder, listen or host, int(public), port))
         yield Link(folder, home, process, study, nodes)
 

@@ -72,6 +72,10 @@ def open_gate(folder: Path, host: str, port: int, link_port: int) -> Iterator[No
             f"Can't listen on {host}:{port} ({error}). Free that port, or give `--listen` an "
             "address of this machine."
         ) from error
+    # Debian and Ubuntu give a machine's own name a loopback address, which no site could reach.
+    if str(server.server_address[0]).startswith("127.") and not re.match(r"127\.|localhost$", host):
+        server.server_close()
+        raise EyelibError(f"Here, {host} means loopback. Give `--listen` this machine's address.")
     # Each handshake waits for its own thread, so that a slow caller can't hold the others up.
     server.socket = outward.wrap_socket(server.socket, True, do_handshake_on_connect=False)
     with server:

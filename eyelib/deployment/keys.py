@@ -15,6 +15,7 @@ from cryptography.hazmat.primitives.serialization import (
 )
 
 from eyelib.deployment.study import CA
+from eyelib.errors import EyelibError
 from eyelib.storage import write_bytes
 
 CERTIFICATE, SERVER_KEY, SITE_KEY, PUBLIC_KEY = "server.crt", "server.key", "site.key", "site.pub"
@@ -47,6 +48,17 @@ def write_certificates(folder: Path, host: str) -> None:
         write_bytes(folder / file, certificate.public_bytes(Encoding.PEM))
     secret = server.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, NoEncryption())
     write_bytes(folder / SERVER_KEY, secret)
+
+
+def check_certificate(folder: Path, host: str) -> None:
+    """What would otherwise fail only at the sites, far from whoever can mend it."""
+    certificate = x509.load_pem_x509_certificate((folder / CERTIFICATE).read_bytes())
+    names = certificate.extensions.get_extension_for_class(x509.SubjectAlternativeName).value
+    if _host_name(host) not in names or certificate.not_valid_after_utc < datetime.now(UTC):
+        raise EyelibError(
+            f"{folder / CERTIFICATE} has expired, or isn't for {host}. Make a new folder with "
+            f"`eyelib deploy init`, and send its {CA} to the sites."
+        )
 
 
 def write_key_pair(folder: Path) -> None:

@@ -17,6 +17,7 @@ from eyelib.storage import make_private
 
 SITE = "EYELIB_SITE"  # tells the ClientApp where its data is, outside any of Flower's messages
 LOG, SPOKEN, CONNECTED = "supernode.log", "eyelib: ", "SuperNode ID"
+STOPPED = "This site stopped"
 GIVE_UP_AFTER = 60  # seconds with no coordinator
 
 
@@ -31,7 +32,7 @@ def init_site(folder: Path) -> Path:
 
 @contextmanager
 def running_node(
-    folder: Path, data: Path, address: str, device: str = "auto"
+    folder: Path, data: Path, address: str, device: str = "auto", epsilon: float | None = None
 ) -> Iterator["subprocess.Popen[bytes]"]:
     """A SuperNode that trains on `data` for the coordinator whose `ca.crt` is in `folder`."""
     folder = folder.resolve()
@@ -39,13 +40,16 @@ def running_node(
         raise EyelibError(f"{folder} has no {SITE_KEY}. Make one with `eyelib deploy key`.")
     if not (folder / CA).exists():
         raise EyelibError(f"{folder} has no {CA}. Get it from the coordinator, and put it there.")
+    if epsilon is not None and not epsilon > 0:
+        raise EyelibError(f"`--epsilon` can't be {epsilon}. Give a number above 0.")
     load_dataset(data.resolve())  # its problems should show here, with their names
     command = [
         *("flower-supernode", "--superlink", address, "--root-certificates", folder / CA),
         *("--auth-supernode-private-key", folder / SITE_KEY, "--max-wait-time", GIVE_UP_AFTER),
         *("--host", LOOPBACK, "--port", free_port()),
     ]
-    site = json.dumps({"folder": str(folder), "data": str(data.resolve()), "device": device})
+    place = {"folder": str(folder), "data": str(data.resolve())}
+    site = json.dumps(place | {"device": device, "epsilon": epsilon})
     with (
         TemporaryDirectory() as home,
         started(command, Path(home), folder / LOG, **{SITE: site}) as process,
@@ -53,17 +57,20 @@ def running_node(
         yield process
 
 
-def join(folder: Path, data: Path, address: str, device: str = "auto") -> None:
+def join(
+    folder: Path, data: Path, address: str, device: str = "auto", epsilon: float | None = None
+) -> None:
     """Take part until the coordinator has gone, and print what this site does."""
     with (
-        running_node(folder, data, address, device) as process,
+        running_node(folder, data, address, device, epsilon) as process,
         (folder / LOG).open(encoding="utf-8", errors="replace") as log,
     ):
-        connected, running = False, True
+        connected, stopped, running = False, False, True
         while running:
             time.sleep(0.5)
             running = process.poll() is None
             for line in log.readlines():
+                stopped |= STOPPED in line
                 if CONNECTED in line:
                     connected, line = True, f"{SPOKEN}Connected to {address}.\n"
                 print(line.removeprefix(SPOKEN) * line.startswith(SPOKEN), end="", flush=True)
@@ -72,4 +79,8 @@ def join(folder: Path, data: Path, address: str, device: str = "auto") -> None:
             f"Couldn't join {address}. The coordinator must be serving there, with this site's "
             f"{PUBLIC_KEY}, and {CA} must be theirs. Flower said:{last_lines(folder / LOG)}"
         )
-    print("The coordinator has closed. Ask them whether the run finished.")
+    if stopped or process.returncode < 0:
+        raise EyelibError(
+            f"{STOPPED} the run. See above, or {folder / LOG}. Mend it and join again."
+        )
+    print("Contact has ended. Ask the coordinator whether the run finished, or you should rejoin.")

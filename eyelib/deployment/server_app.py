@@ -25,13 +25,13 @@ from eyelib.experiments.learners import epoch_share, privacy_facts, student_prog
 from eyelib.experiments.running import run_facts
 from eyelib.experiments.settings import Settings
 from eyelib.experiments.tasks import build_classifier
-from eyelib.federation.apps import pack, server_app
+from eyelib.federation.apps import pack, run_server, server_app
 from eyelib.federation.strategy import SiteError, StrictFedAvg
 from eyelib.metrics import Tally
 from eyelib.models.pretrained import load_vit
 from eyelib.models.teacher import teacher_head
 from eyelib.rounds import Progress
-from eyelib.runs import CHECKPOINT, PREDICTIONS, RunWriter, claim, write_record
+from eyelib.runs import CHECKPOINT, PREDICTIONS, RunWriter, claim, own_record, write_record
 from eyelib.storage import digest, make_private, write_bytes
 from eyelib.training import Weights, trainable_weights
 
@@ -55,6 +55,8 @@ class Coordinator:
     def train(self, out: Path) -> None:
         """Run the study into `out`, or resume it there."""
         settings, classes = self.settings, len(self.study.labels)
+        # Before any site is asked: resuming a private run without `epsilon` would draw out counts.
+        own_record(out, {"settings": settings.model_dump(mode="json")})
         self._await_sites()
         about = [dict(reply["about"]) for reply in self._fedavg("hello").ask(self.grid, "Joining")]
         with claim(out, self._identity(about)) as writer:
@@ -143,7 +145,8 @@ class Coordinator:
             done = f"The {fedavg.config['stage']}'s round {len(progress.history)} is kept"
             self.say(f"{done}." if score is None else f"{done}: validation macro-F1 {score:.3f}.")
 
-        server_app(fedavg, progress, end_of_round)(self.grid, self.context)
+        server = server_app(fedavg, progress, end_of_round)
+        run_server(server, self.grid, self.context, progress, self.say)
         return time.perf_counter() - began
 
     def _scores(self, fedavg: StrictFedAvg, weights: Weights) -> dict[str, dict[str, float]]:

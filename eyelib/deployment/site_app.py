@@ -15,15 +15,15 @@ from flwr.clientapp import ClientApp
 from flwr.common.constant import ErrorCode
 
 import eyelib
-from eyelib.deployment.node import SITE, SPOKEN
+from eyelib.deployment.node import SITE, SPOKEN, STOPPED
 from eyelib.deployment.site import Site
 from eyelib.deployment.study import Study
 from eyelib.errors import EyelibError, Refusal
 from eyelib.storage import digest
 
 
-def site_app(place_of: Callable[[Context], dict[str, str]]) -> ClientApp:
-    """`place_of` gives a site's `folder`, its `data` and its `device`."""
+def site_app(place_of: Callable[[Context], dict[str, Any]]) -> ClientApp:
+    """`place_of` gives a site's `folder`, its `data`, its `device` and any cap on `epsilon`."""
 
     def answer(message: Message, context: Context) -> Message:
         try:
@@ -33,7 +33,7 @@ def site_app(place_of: Callable[[Context], dict[str, str]]) -> ClientApp:
         except Exception as error:  # its text may name a file or a patient, so it stays here
             reason = f"{type(error).__name__}, which that site's own terminal explains"
             detail = str(error) if isinstance(error, EyelibError) else traceback.format_exc()
-        for line in f"This site stopped: {reason}. {detail}".splitlines():
+        for line in f"{STOPPED}: {reason}. {detail}".splitlines():
             print(SPOKEN + line, flush=True)
         return Message(Error(ErrorCode.CLIENT_APP_RAISED_EXCEPTION, reason), reply_to=message)
 
@@ -43,19 +43,23 @@ def site_app(place_of: Callable[[Context], dict[str, str]]) -> ClientApp:
     return app
 
 
-def _answer(message: Message, context: Context, place: dict[str, str]) -> Message:
+def _answer(message: Message, context: Context, place: dict[str, Any]) -> Message:
     config: Any = message.content["config"]
     if config["version"] != eyelib.__version__:
         raise Refusal(f"it has eyelib {eyelib.__version__}, and the study {config['version']}")
     study, nodes = Study.model_validate_json(config["study"]), list(config["nodes"])
     settings = study.settings_of(len(nodes)).but(device=place["device"])
+    if (most := place.get("epsilon")) and not 0 < (settings.epsilon or 0) <= most:
+        raise Refusal(f"it takes part only with an `epsilon` of {most:g} or less")
     site = Site(Path(place["folder"]), Path(place["data"]), study, settings)
     if config["stage"] != "hello":
         from eyelib.deployment.site_work import work
 
         return work(site, nodes.index(str(context.node_id)) + 1, message, context)
     counts = {part: len(site.rows(part)) for part in ("train", "validation", "test")}
-    promise = f"epsilon {settings.epsilon:g}" if settings.epsilon else "no differential privacy"
+    promise = "no differential privacy"
+    if settings.epsilon:
+        promise = f"epsilon {settings.epsilon:g} at delta {settings.delta:g} for each run"
     print(f"{SPOKEN}Training on {counts['train']:,} images, with {promise}.", flush=True)
     about = {} if settings.epsilon else counts | {"fingerprint": digest(site.manifest.fingerprint)}
     return Message(RecordDict({"about": ConfigRecord(about)}), reply_to=message)

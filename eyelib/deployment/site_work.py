@@ -44,7 +44,7 @@ def work(site: Site, number: int, message: Message, context: Context) -> Message
     _save(memory, f"{stage}-{round_}", unpack(context.state, OPTIMISER))
     del context.state[OPTIMISER]
     (memory / f"{stage}-{round_ - 2}.safetensors").unlink(missing_ok=True)
-    print(f"{SPOKEN}Trained the {stage}'s round {round_}.", flush=True)
+    print(f"{SPOKEN}Trained the {stage}'s round {round_}, in the run {memory.name}.", flush=True)
     return reply
 
 

@@ -1,9 +1,9 @@
 """What a coordinator and its sites have agreed: the classes, and how to train."""
 
 from pathlib import Path
-from typing import Literal, Self
+from typing import Annotated, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, model_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
 from eyelib.data.description import Names, read_stated
 from eyelib.errors import EyelibError
@@ -34,12 +34,12 @@ class Study(BaseModel):
 
     model_config = ConfigDict(extra="forbid", frozen=True)
 
-    address: str = Field(pattern=r"^[\w.-]+:\d{1,5}$")
+    address: str = Field(pattern=r"^[A-Za-z0-9.-]+:\d{1,5}$")
     classes: Names = []
     grades: Names = []
     modality: Literal["oct", "fundus", "other"]
     size: str = "full"
-    settings: dict[str, str | list[str]] = {}
+    settings: Annotated[dict[str, str | list[str]], BeforeValidator(lambda given: given or {})] = {}
     join_minutes: float = Field(default=30, gt=0)
     round_minutes: float = Field(default=120, gt=0, le=600)  # Flower's messages last 12 hours
 
@@ -47,6 +47,8 @@ class Study(BaseModel):
     def _consistent(self) -> Self:
         if (self.classes and self.grades) or len(self.labels) < 2:
             raise ValueError("It needs `classes` or `grades`, but not both, with two names or more")
+        if "size" in self.settings:
+            raise ValueError("`size` stands by itself, and not among the settings")
         if fixed := [name for name in NOT_AGREED if name in self.settings]:
             raise ValueError(f"`{fixed[0]}` doesn't apply to real sites. Remove it")
         return self

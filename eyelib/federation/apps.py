@@ -9,7 +9,8 @@ from flwr.app import Array, ArrayRecord, ConfigRecord, Context, Message, MetricR
 from flwr.clientapp import ClientApp
 from flwr.serverapp import Grid, ServerApp
 
-from eyelib.federation.strategy import IMAGES, StrictFedAvg
+from eyelib.errors import BUDGET_SPENT
+from eyelib.federation.strategy import IMAGES, SiteError, StrictFedAvg
 from eyelib.metrics import Tally
 from eyelib.rounds import Progress
 from eyelib.training import Learner, Weights
@@ -65,6 +66,22 @@ def server_app(
             end_of_round()
 
     return app
+
+
+def run_server(
+    server: ServerApp,
+    grid: Grid,
+    context: Context,
+    progress: Progress,
+    say: Callable[[str], None] = print,
+) -> None:
+    """Run it to the end. A private run whose budget is spent ends with the rounds that it has."""
+    try:
+        server(grid, context)
+    except SiteError as error:
+        if BUDGET_SPENT not in str(error) or not progress.history:
+            raise
+        say(f"A site says that {BUDGET_SPENT}. The run ends at round {len(progress.history)}.")
 
 
 def pack(weights: Weights) -> ArrayRecord:

@@ -11,7 +11,7 @@ from flwr.serverapp import Grid
 from flwr.supercore.run import Run
 from flwr.supercore.task_identity import TaskIdentity
 
-from eyelib.federation.apps import OPTIMISER, client_app, pack, server_app, unpack
+from eyelib.federation.apps import OPTIMISER, client_app, pack, run_server, server_app, unpack
 from eyelib.federation.strategy import StrictFedAvg
 from eyelib.rounds import Progress
 from eyelib.training import Learner
@@ -93,7 +93,7 @@ def train_federated(
         sites, int(task.labels.max()) + 1, task.terms, private=not progress.tracked
     )
     server = server_app(fedavg, progress, keep_sites_state)
-    server(grid, _context(SUPERLINK_NODE_ID))
+    run_server(server, grid, _context(SUPERLINK_NODE_ID), progress)
 
 
 def _context(node: int) -> Context:

@@ -1,6 +1,7 @@
 """The deployed apps, with their messages handed over in this process, where they can be read."""
 
 import json
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -29,7 +30,7 @@ class Tapped(InProcessGrid):
             n: {"folder": at, "data": at / TABLE, "device": "cpu"} for n, at in folders.items()
         }
         super().__init__(site_app(lambda context: places[context.node_id]), folders)
-        self.stage, self.lose, self.seen = stage, lose, []
+        self.stage, self.lose, self.seen, self.places = stage, lose, [], places
 
     def send_and_receive(self, messages, *, timeout=None):
         replies = super().send_and_receive(messages)
@@ -58,6 +59,9 @@ def own(clinic):
 
 def test_a_broken_run_resumes_to_the_simulations_weights_and_sends_nothing_private(own, tmp_path):
     stage = set_stage(tmp_path, own, "smoke", {"precision": "float32"})
+    for table in tmp_path.glob(f"*/{TABLE}"):
+        rows = pd.read_csv(table, dtype=str, na_filter=False)
+        rows.assign(patient="Zebedee" + rows["patient"]).to_csv(table, index=False)
 
     def second_round_of_site_2(message):
         config = message.content["config"]
@@ -110,6 +114,14 @@ def test_a_private_deployment_sends_no_count_and_each_site_keeps_its_ledger(own,
     assert 2.9 < run.record["privacy"]["epsilon"] <= 3
     ledgers = [json.loads(path.read_bytes()) for path in tmp_path.glob("site*/runs/*/ledger*")]
     assert ledgers == [{"steps": 8}] * 3
+
+    careless = Tapped(replace(stage, study=stage.study.model_copy(update={"settings": {}})))
+    with pytest.raises(EyelibError, match="`epsilon`: 3.0 there"):
+        careless.train(tmp_path / "run")
+    assert careless.seen == []
+    careless.places[200]["epsilon"] = 5
+    with pytest.raises(EyelibError, match="site 2 .* only with an `epsilon` of 5"):
+        careless.train(tmp_path / "another")
 
 
 def test_a_site_splits_by_patient_and_trains_on_a_class_too_rare_to_split(own, tmp_path):
