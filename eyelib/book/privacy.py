@@ -7,6 +7,8 @@ from pydantic import TypeAdapter, ValidationError
 
 from eyelib import plots
 from eyelib.data.catalogue import load_dataset
+from eyelib.data.checks import of_class_sizes
+from eyelib.data.groups import find_groups
 from eyelib.data.manifest import Manifest
 from eyelib.data.problems import DataError
 from eyelib.errors import EyelibError
@@ -19,6 +21,8 @@ def load_discreetly(dataset: str | Path, size: str, real: str, show_images: obje
     show = as_switch("show_images", show_images)
     try:
         manifest = load_dataset(dataset, size == "smoke", real)
+        if manifest.own and (small := list(of_class_sizes(manifest, find_groups(manifest)))):
+            raise DataError(manifest.root, small)
     except DataError as error:
         raise (error if show else error.without_names()) from None
     if manifest.own and not (show or manifest.name.endswith("phantom")):

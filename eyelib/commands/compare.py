@@ -19,7 +19,7 @@ def compare(
     """The finished runs, best first, with the settings that differ; and the unfinished ones."""
     runs, unfinished = {}, []
     for folder in dict.fromkeys(Path(name).expanduser() for name in folders):
-        if folder.is_file() and folder.suffix == ".ipynb":  # `runs/*` also finds papermill's output
+        if folder.is_file():  # `runs/*` also finds notebooks and tables
             continue
         if not folder.is_dir():
             raise EyelibError(f"There is no folder {folder}. Name the runs' `out` folders.")

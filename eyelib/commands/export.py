@@ -12,7 +12,7 @@ from eyelib.storage import write_bytes
 
 def check_free(out: Path, suffixes: Sequence[str], replace: bool) -> None:
     """Refuse an `--out` that can't be written, or that holds something already."""
-    if out.suffix.lower() not in suffixes:
+    if out.suffix.lower() not in suffixes or out.is_dir():
         raise EyelibError(f"`--out` is {out}. Give a file that ends in {' or '.join(suffixes)}.")
     if not out.parent.is_dir():
         raise EyelibError(f"There is no folder {out.parent}. Create it, or choose another `--out`.")

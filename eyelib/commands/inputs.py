@@ -58,9 +58,10 @@ def _of_folder(folder: Path, classes: Sequence[str]) -> pd.DataFrame:
     images, problems = images_under(folder, folder)
     if problems:
         raise DataError(folder, problems)
-    # Folders of patients may be numbered like grades, so every image must lie in a class's folder.
-    found = [[clean(at) for at in name.split("/")[:-1] if clean(at) in classes] for name in images]
-    labels = [own[0] for own in found] if all(found) else ""
+    # Folders of patients may be numbered like grades, so most images must lie in a class's folder.
+    ways = ([*map(clean, name.split("/")[:-1]), clean(folder.name)] for name in images)
+    found = [next((at for at in way if at in classes), "") for way in ways]
+    labels = found if 2 * found.count("") < len(found) else ""
     return pd.DataFrame({"image": images, "label": labels}, dtype=str)
 
 

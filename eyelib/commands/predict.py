@@ -145,6 +145,8 @@ def _draw_map(predictor: Predictor, one: Prepared, folder: Path, number: int) ->
 def _score(predictor: Predictor, rows: pd.DataFrame, result: Predicted) -> None:
     table, run = result.table.assign(label=rows["label"]), predictor.run
     table = table[table["predicted"].notna() & (table["label"] != "")]
+    if unlabelled := (rows["label"] == "").sum():
+        result.notes.append(f"Not scored: {unlabelled:,} with no `label` or class folder.")
     if strangers := sorted(set(table["label"]) - set(predictor.classes)):
         result.notes.append(f"Not scored, as the run has no such class: {', '.join(strangers)}.")
         table = table[table["label"].isin(predictor.classes)]

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable, Iterator
+from difflib import get_close_matches
 from pathlib import Path
 
 import numpy as np
@@ -37,8 +38,10 @@ def of_cells(
         missing = named[[not is_file(root / name) for name in named[view]] or slice(0)]
         kind = "These files are missing. A path starts from the table's folder."
         yield from _each(kind, missing, view)
-        again = named[named[view].map(os.path.normpath).duplicated(keep=False)]
-        yield from _each("These files are listed more than once. Keep one row.", again, view)
+    listed = pd.concat(rows.assign(file=rows[view].map(os.path.normpath)) for view in views)
+    listed = listed[listed["file"] != "."].reset_index().drop_duplicates(["index", "file"])
+    again = listed[listed["file"].duplicated(keep=False)]
+    yield from _each("These files are listed more than once. Keep one row.", again, "file")
     for column in rows.filter(["label", "patient", "site"]):
         yield from _spellings(rows, column)
     if "patient" in rows:
@@ -60,7 +63,7 @@ def of_cells(
         yield Problem("`macula` and `disc` are fundus photographs. Correct `modality`.")
 
 
-def of_classes(rows: pd.DataFrame, stated: Description) -> Iterator[Problem]:
+def of_classes(rows: pd.DataFrame, stated: Description, matched: set[str]) -> Iterator[Problem]:
     """Too few classes, and labels that the stated grades don't account for."""
     labels = set(rows["label"]) - {""}
     if len(labels) < 2:
@@ -71,9 +74,13 @@ def of_classes(rows: pd.DataFrame, stated: Description) -> Iterator[Problem]:
         yield from _each(kind, strays, "label")
         for grade in [grade for grade in stated.grades if grade not in labels]:
             yield Problem(f"No image has the grade '{grade}'. Correct `grades`, or add images.")
+    spelt = {label.casefold(): label for label in labels}
     for name in stated.leave_out:
-        for label in [label for label in labels if label.casefold() == name.casefold()]:
-            yield Problem(f"`leave_out` has '{name}', but some labels are '{label}'. Add that too.")
+        # A name that left out some rows isn't a slip, though its twin in other capitals may be.
+        for near in get_close_matches(name.casefold(), spelt, 1, 1 if name in matched else 0.8):
+            yield Problem(
+                f"`leave_out` has '{name}', but some labels are '{spelt[near]}'. Mend it."
+            )
 
 
 def of_class_sizes(manifest: Manifest, groups: np.ndarray | None) -> Iterator[Problem]:
@@ -83,11 +90,12 @@ def of_class_sizes(manifest: Manifest, groups: np.ndarray | None) -> Iterator[Pr
     table = manifest.table.assign(group=groups)
     for label, own in table[table["label"] != ""].groupby("label"):
         if own["group"].nunique() < FEWEST_GROUPS:
-            yield from _each(
-                f"The class '{label}' has under {FEWEST_GROUPS} unrelated patients, too few to "
-                "split. Add images, or add it to `leave_out`.",
-                own,
-                manifest.views[0],
+            # The label is a detail, because a folder for each patient would make it a name.
+            yield Problem(
+                f"These classes have under {FEWEST_GROUPS} unrelated patients, too few to split. "
+                "Add images, or add them to `leave_out`. If they are patients, write a table.",
+                _joined(own.get("where", pd.Series()).head(10)),
+                str(label),
             )
 
 

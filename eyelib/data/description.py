@@ -1,5 +1,6 @@
 """The facts about a user's data that its files can't give: a small YAML file beside them."""
 
+import re
 import unicodedata
 from collections.abc import Sequence
 from pathlib import Path
@@ -24,7 +25,8 @@ Stated = TypeVar("Stated", bound=BaseModel)
 
 
 def clean(text: str) -> str:
-    """Text without stray spaces, and with each accent written in one way."""
+    """Text without stray spaces or invisible marks, and with each accent written in one way."""
+    text = re.sub("[\u00ad\u200b\u200e\u200f\u202a-\u202e\u2060\ufeff]", "", text)
     return unicodedata.normalize("NFC", " ".join(text.split()))
 
 
@@ -88,6 +90,9 @@ def description_files(data: Path) -> list[Path]:
 def read_stated(path: Path, kind: type[Stated]) -> Stated:
     """A small YAML file, checked."""
     try:
+        keys = re.findall(rb"(?m)^(\w+) *:", path.read_bytes())
+        if twice := [key.decode() for key in keys if keys.count(key) > 1]:
+            raise EyelibError(f"{path} gives `{twice[0]}` twice. Join them in one line.")
         # This loader keeps every value as text: NO isn't False, and 007 isn't 7.
         return kind.model_validate(yaml.load(path.read_bytes(), yaml.BaseLoader) or {})
     except (OSError, yaml.YAMLError) as error:

@@ -43,6 +43,6 @@ def read_dicom(path: Path, most_pixels: int) -> np.ndarray:
     if values is None:
         raise ValueError(f"it has over {most_pixels:,} pixels")
     shares = ((values.astype(np.float32) - low) / span).clip(0, 1)
-    if bits > 12 and not windowed and 0 < shares.max() < 1 / 16:
-        raise ValueError("it uses few of its bits and states no window, so it would be black")
+    if bits > 8 and not windowed and 0 < np.ptp(shares) < 1 / 16:
+        raise ValueError("it uses few of its bits and states no window, so it would be blank")
     return np.round(255 * (1 - shares if kind == "MONOCHROME1" else shares)).astype(np.uint8)

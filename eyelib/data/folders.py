@@ -19,10 +19,10 @@ UNREAD_IMAGE_SUFFIXES = {".heic", ".gif", ".jp2", ".pgm", ".ppm", ".e2e", ".fda"
 STRAY_NAMES = {"__MACOSX", "DICOMDIR", "Thumbs.db", "@eaDir"}
 
 
-def read_class_folders(root: Path) -> tuple[pd.DataFrame, list[Problem]]:
+def read_class_folders(root: Path, named: bool = True) -> tuple[pd.DataFrame, list[Problem]]:
     """The rows of `root/[<part>/]<class>/**/<image>`, and what is wrong with them.
 
-    Files named `<class>_<patient>_<n>` give patients too.
+    Files named `<class>_<patient>_<n>` give patients too, unless `named` is off.
     """
     parts = [folder for folder in subfolders(root) if folder.name.lower() in PART_OF_NAME]
     if parts and (others := [at.name for at in subfolders(root) if at not in parts]):
@@ -40,7 +40,7 @@ def read_class_folders(root: Path) -> tuple[pd.DataFrame, list[Problem]]:
         for path in sorted(parent.iterdir())
         if not _is_stray(path.name) and is_image(path)
     ]
-    if (patients := patients_in_names(table)).notna().any():
+    if named and (patients := patients_in_names(table)).notna().any():
         problems += _unclear_patients(table, patients)
         table["patient"] = patients.fillna(table["image"])
     if parts:
@@ -79,7 +79,9 @@ def images_under(root: Path, folder: Path) -> tuple[list[str], list[Problem]]:
         name = path.relative_to(root)
         if any(map(_is_stray, name.parts)):
             continue
-        if path.is_symlink() and path.is_dir():
+        if (readable := str(name).encode(errors="replace").decode()) != str(name):
+            problems.append(Problem("These names aren't UTF-8. Rename the files.", detail=readable))
+        elif path.is_symlink() and path.is_dir():
             kind = "These are links to folders. Copy each folder here, or link to its files."
             problems.append(Problem(kind, detail=str(name)))
         elif path.suffix.lower() in UNREAD_IMAGE_SUFFIXES:

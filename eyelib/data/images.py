@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 from PIL import Image, ImageOps
+from PIL.TiffImagePlugin import PHOTOMETRIC_INTERPRETATION
 from threadpoolctl import threadpool_limits
 from tqdm.auto import tqdm
 
@@ -46,7 +47,11 @@ def open_image(path: Path, bits: int = 16) -> Image.Image:
             raise ValueError(f"it has over {MAX_PIXELS:,} pixels")
         if file.format == "TIFF" and getattr(file, "n_frames", 1) > 1:
             raise ValueError("it holds several pages, and each scan needs its own file")
+        wide = ";16" in str(file.tile)  # Pillow keeps only the high byte of 16-bit colour
+        inverted = getattr(file, "tag_v2", {}).get(PHOTOMETRIC_INTERPRETATION) == 0
         image = ImageOps.exif_transpose(file)
+    if wide and image.mode in ("RGB", "RGBA") and 0 < np.asarray(image)[..., :3].max() < 16:
+        raise ValueError("its 16-bit colours use 12 bits or fewer, and would be nearly black")
     if image.mode in ("I", "F"):
         raise ValueError("its 32-bit values have no fixed white level")
     if image.mode.startswith("I;16"):  # Pillow would clip these at 255, not scale them
@@ -55,7 +60,8 @@ def open_image(path: Path, bits: int = 16) -> Image.Image:
             raise ValueError("it uses 12 of its 16 bits or fewer; state `bits` in the description")
         if values.max() >= 2**bits:
             raise ValueError(f"it uses more than the {bits} `bits` that the description states")
-        image = Image.fromarray(np.round(values / ((2**bits - 1) / 255)).astype(np.uint8))
+        grey = np.round(values / ((2**bits - 1) / 255)).astype(np.uint8)
+        image = Image.fromarray(255 - grey if inverted else grey)  # Pillow does so only for 8 bits
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "black"), image.convert("RGBA"))
     return image.convert("RGB")

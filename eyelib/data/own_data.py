@@ -29,12 +29,16 @@ def read_own_data(path: Path) -> Manifest:
     """The manifest of a table, a folder of class folders, or the description of either."""
     source, stated = described(path)
     if source.is_dir():
-        root, (rows, problems) = source, read_class_folders(source)
+        root, (rows, problems) = (
+            source,
+            read_class_folders(source, stated.columns.get("patient") != ""),
+        )
+        rows = rows.drop(columns="split", errors="ignore") if "split" in stated.columns else rows
     else:
         root, rows = source.parent, _rows_of_table(source, stated)
         problems = list(unclaimed_columns(rows, stated))
     left_out = rows["label"].isin(stated.leave_out)
-    rows = rows[~left_out]
+    rows, matched = rows[~left_out], set(rows["label"][left_out])
     if rows.empty:
         empty = (
             "It lists no images, beyond any left out. A folder needs a subfolder for each class."
@@ -65,7 +69,7 @@ def read_own_data(path: Path) -> Manifest:
     if groups is not None:
         problems += checks.of_pictures(readable, stated)
     problems += checks.of_a_split(rows, readable, groups)
-    problems += checks.of_classes(rows, stated)
+    problems += checks.of_classes(rows, stated, matched)
     if problems:
         # Alone, a small class stops only a split, so that an audit can still describe the data.
         raise DataError(source, [*problems, *checks.of_class_sizes(readable, groups)])

@@ -26,10 +26,11 @@ FILE_COLUMNS = ("image", "macula", "disc", "boxes")
 PLACES = ("disc_x", "disc_y")  # which a model that trained on crops of one photograph needs
 # Passing over such a column would let a patient cross the split, or merge clinics, in silence.
 LOOKALIKES = {
-    "patient": r"pa[tc]i|subj|particip|person|\b(mrn|pid|pat|pt|id|case)\b",
-    "site": r"site|clinic\b|hospital|cent(re|er)|institution",
+    "patient": r"pa[tc]i|subj|particip|person|record|\b(mrn|nhs|pid|pat|pt|id|case|number|name)\b",
+    "site": r"site|clinics?\b|hospital|cent(re|er)|institution|location|practice",
     "split": r"split|partition|\b(sub)?set\b|\bfold\b",
 }
+SWALLOWED_ROW = r"(?i)\n[^\n]*(\.(jpe?g|png|tiff?|bmp|webp|dcm)\b|[/\\][^\n]*[,;\t|])"
 Rows = Iterable[list[str]]
 
 
@@ -120,6 +121,11 @@ def _under_header(path: Path, rows: Rows, stated: Description) -> pd.DataFrame |
         Problem("These rows have more cells than the header. Quote any separator.", f"row {number}")
         for number, cells in body.items()
         if any(map(str.strip, cells[len(header) :]))
+    ]
+    faults += [
+        Problem("A quote opens here and takes in later rows. Close or remove it.", f"row {number}")
+        for number, cells in body.items()
+        if any(re.search(SWALLOWED_ROW, cell) for cell in cells)
     ]
     if faults:
         raise DataError(path, faults)

@@ -85,7 +85,8 @@ class Coordinator:
         return self.say(f"The run is in {out}.")
 
     def _await_sites(self) -> None:
-        deadline, before = time.monotonic() + 60 * self.study.join_minutes, []
+        deadline = time.monotonic() + 60 * self.study.join_minutes
+        before: list[str] = []
         while True:
             online = set(self.grid.get_node_ids())
             if not (absent := [name for name, node in self.nodes.items() if node not in online]):

@@ -61,8 +61,10 @@ def _answer(message: Message, context: Context, place: dict[str, Any]) -> Messag
     if settings.epsilon:
         promise = f"epsilon {settings.epsilon:g} at delta {settings.delta:g} for each run"
     print(f"{SPOKEN}Training on {counts['train']:,} images, with {promise}.", flush=True)
-    about = {} if settings.epsilon else counts | {"fingerprint": digest(site.manifest.fingerprint)}
-    return Message(RecordDict({"about": ConfigRecord(about)}), reply_to=message)
+    about = ConfigRecord()
+    if not settings.epsilon:
+        about.update(counts, fingerprint=digest(site.manifest.fingerprint))
+    return Message(RecordDict({"about": about}), reply_to=message)
 
 
 app = site_app(lambda context: json.loads(os.environ[SITE]))

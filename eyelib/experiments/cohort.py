@@ -36,8 +36,8 @@ def cohort_table(manifest: Manifest, settings: CommonSettings) -> pd.DataFrame:
     trained = set(labels[table["part"] == "train"])
     if lacking := lacking + [f"no {c} to train on" for c in manifest.classes if c not in trained]:
         raise EyelibError(
-            f"This split has {', and '.join(lacking)}. Add images from more patients, or hold out "
-            "another site."
+            f"This split has {', and '.join(lacking)}. Add images from more patients. If a site "
+            "is held out, it may have all of those: hold out another."
         )
     return table.assign(site=_sites(manifest, table, settings))
 
@@ -84,7 +84,8 @@ def _sites(manifest: Manifest, table: pd.DataFrame, settings: CommonSettings) ->
         raise EyelibError("`partition` deals images among simulated sites, and yours are real.")
     if manifest.sites and apart:
         numbers = {name: n for n, name in enumerate(_training_sites(manifest, table), 1)}
-        return manifest.table["site"].map(numbers).where(used).fillna(0).astype(int)
+        # A site that only validates has no learner. Counts add up, so the first does it for it.
+        return manifest.table["site"].map(numbers).fillna(1).where(used, 0).astype(int)
     concentration = settings.concentration if settings.partition == "dirichlet" else None
     sites = settings.clients if apart else 1
     dealt = assign_sites(table[used], sites, concentration, settings.split_seed)

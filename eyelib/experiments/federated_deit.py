@@ -90,7 +90,7 @@ def train(
         task = student_task(model, manifest, settings, teacher.task if teacher else None)
         learners = learners_for(task, student_recipe(settings, cohort), cohort, settings)
         if settings.epsilon:
-            folder, reuse = writer and writer.folder, False  # the cache would lose a ledger
+            folder, reuse = writer.folder if writer else None, False  # a cache has no ledger
             learners = {n: private_learner(one, settings, folder) for n, one in learners.items()}
         progress = student_progress(settings, trainable_weights(model))
         keeper = writer or (cached_rounds(manifest, cohort, settings) if reuse else None)

@@ -75,7 +75,10 @@ def teacher_task(manifest: Manifest, settings: Settings, given: np.ndarray | Non
 
     A real site has `given` each row its fold.
     """
-    folds = cohort_table(manifest, settings)["fold"].to_numpy() if given is None else given
+    usual = (
+        settings if manifest.own else settings.but(split_by="group")
+    )  # one cache for both splits
+    folds = cohort_table(manifest, usual)["fold"].to_numpy() if given is None else given
     known: dict[int, Tensor] = {}
 
     def features(rows: np.ndarray) -> Tensor:
@@ -132,6 +135,7 @@ def student_task(
 
     if settings.epsilon and settings.trains == "heads":  # neither images nor encoder ever change
         tokens, heads = untrained_tokens(manifest, settings).to(device), model.to(device).heads
+        assert isinstance(heads, TwoHeads)
         smoothed = partial(student_loss, smoothing=settings.label_smoothing)
         return Task(
             model,

@@ -11,7 +11,7 @@ from eyelib.storage import data_folder
 EVERYTHING = "all"
 SEARCH_IN_FOLDS = 2  # about four trials of half a run
 CAVEAT = """Hours are rough, for 2 cores in float32. A shared run is made once.
-The teacher's features add about an hour for each data set and kind of split."""
+The teacher's features add about an hour for each data set."""
 VARIANTS = {f"{n}/{v}": one for n, study in STUDIES.items() for v, one in study.variants.items()}
 
 

@@ -23,6 +23,9 @@ def turned(path):
         lambda path: Image.fromarray(GREY).convert("RGBA").save(path, "PNG"),
         lambda path: Image.fromarray(GREY).convert("P").save(path, "BMP"),
         lambda path: Image.fromarray(GREY.astype(np.uint16) * 257).save(path, "TIFF"),
+        lambda path: Image.fromarray(~(GREY.astype(np.uint16) * 257)).save(
+            path, "TIFF", tiffinfo={262: 0}
+        ),
         turned,
     ],
 )

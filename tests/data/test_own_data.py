@@ -6,6 +6,7 @@ import numpy as np
 import openpyxl
 import pytest
 
+from eyelib.book.privacy import load_discreetly
 from eyelib.data import tables
 from eyelib.data.boxes import EDGES
 from eyelib.data.catalogue import load_dataset
@@ -50,7 +51,7 @@ def joined(separator, header=HEADER, end="\n"):
         "sep=;\nScans, 2026;;\n\n" + joined(";", end="\n;;;\n\n"),
         joined(";", end=";;\n").replace("/", "\\"),
         unicodedata.normalize("NFD", CLEAN),
-        CLEAN.replace("\na/", "\n./a/"),
+        CLEAN.replace("\na/", "\n./a/").replace("007", "007\u200b"),
     ],
 )
 def test_a_table_as_people_save_it(read, text):
@@ -104,6 +105,10 @@ def test_numbers_are_not_taken_for_an_order(read):
         (CLEAN, "grades: [NO, NA]", "(?s)aren't among.*row 4: None"),
         (CLEAN, "grades: [NO, NA, None, worst]", "No image has the grade 'worst'"),
         (CLEAN, "leave_out: none", "some labels are 'None'"),
+        (CLEAN, "leave_out: Nonne", "some labels are 'None'"),
+        (CLEAN, "leave_out: NO\nleave_out: NA", "`leave_out` twice"),
+        ('image,label,notes\n0.png,a,\n1.png,b,"dim\n2.png,a,', "", "(?s)A quote opens.*row 3"),
+        ("macula,disc,label\n0.png,1.png,a\n1.png,2.png,b", "", "(?s)more than once.*1.png"),
         (CLEAN, "modalty: oct", "Did you mean 'modality'"),
         (CLEAN, "modality:oct", "a space after the colon"),
         (CLEAN, "columns: {split: Set}", "names a column 'Set'"),
@@ -154,8 +159,15 @@ def test_all_problems_come_together_by_row_and_a_notebook_gets_no_names(read, tm
 
 def test_a_small_class_is_reported_beside_other_problems(read):
     rows = [f"{n}.png,{'a' if n < 4 else 'b'}" for n in range(6)]
-    with pytest.raises(EyelibError, match=r"(?s)missing.*row 8.*class 'b' has under 3.*row 6"):
+    with pytest.raises(EyelibError, match=r"(?s)missing.*row 8.*have under 3.*row 6, row 7: b"):
         read("\n".join(["image,label", *rows, "gone.png,a"]))
+
+
+def test_folders_of_patients_put_no_name_in_a_notebook(draw):
+    root = draw(*(f"Zebedee {n}/1.png" for n in range(4)))
+    with pytest.raises(EyelibError, match="If they are patients") as caught:
+        load_discreetly(root, "smoke", "octdl", "false")
+    assert "Zebedee" not in str(caught.value)
 
 
 def test_one_id_at_two_sites_needs_an_answer(read):

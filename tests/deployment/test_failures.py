@@ -9,6 +9,7 @@ import psutil
 import pytest
 
 from eyelib.cli import main
+from eyelib.deployment import rehearsal
 from eyelib.deployment.coordinator import NEWS, running_link
 from eyelib.deployment.node import LOG, join
 from eyelib.deployment.rehearsal import TABLE, set_stage
@@ -59,4 +60,14 @@ def test_keys_are_never_replaced_and_a_bad_study_is_named(tmp_path, capsys, monk
         study.write("  ruonds: 3\n")
     assert main(["deploy", "serve", hub, "--out", out]) == 1
     assert "Did you mean 'rounds'" in capsys.readouterr().err
-    assert main(["rehearse", "--size", "smoke", "--out", out, "--set", "rank", "-1"]) == 1
+
+
+def test_a_rehearsal_that_fails_exits_with_1_and_leaves_no_process(tmp_path, capsys, monkeypatch):
+    monkeypatch.setattr("signal.signal", lambda *_: None)
+    monkeypatch.setattr(rehearsal, "NAMES", ("site 1",))
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")
+    before, out = psutil.Process().children(recursive=True), tmp_path / "run"
+    (out / ".git").mkdir(parents=True)  # which only the ServerApp objects to
+    assert main(["rehearse", "--size", "smoke", "--out", str(out)]) == 1
+    assert "isn't a run folder" in capsys.readouterr().err
+    assert psutil.Process().children(recursive=True) == before

@@ -45,6 +45,13 @@ def test_a_users_split_is_kept_and_validation_comes_from_its_training_part(own, 
         cohort_table(split, smoke.but(fold=1))
 
 
+def test_a_site_that_only_validates_still_counts(own, smoke):
+    parts = {"scanner A": "train", "scanner B": "validation", "scanner C": "test"}
+    split = replace(own, table=own.table.assign(split=own.table["site"].map(parts)))
+    cohort = cohort_table(split, smoke)
+    assert set(cohort["site"][cohort["part"] != "test"]) == {1}
+
+
 def test_settings_that_real_sites_cannot_follow_are_refused(own, phantom, smoke):
     with pytest.raises(EyelibError, match="Choose from: scanner A"):
         cohort_table(own, smoke.but(holdout_site="A"))
