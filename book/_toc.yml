@@ -4,11 +4,13 @@ parts:
   - caption: Beginning
     chapters:
       - file: chapters/00_start_here
+      - file: chapters/primer
       - file: chapters/01_datasets
   - caption: Federated LoRA DeiT
     chapters:
       - file: federated-deit
       - file: chapters/02_class_imbalance
+      - file: chapters/attention
       - file: chapters/03_multiscale_deit
       - file: chapters/04_lora
       - file: chapters/05_distillation
@@ -31,6 +33,9 @@ parts:
   - caption: Conclusion
     chapters:
       - file: chapters/15_reproduction_report
+      - file: course
+      - file: glossary
+      - file: references
   - caption: Manual
     chapters:
       - file: manual/install
@@ -46,5 +51,5 @@ parts:
       - file: manual/speed
       - file: manual/choices
       - file: manual/equations
+      - file: manual/api
       - file: manual/development
-      - file: references

@@ -37,8 +37,9 @@ def _parser() -> argparse.ArgumentParser:
     init.add_argument("folder", type=Path)
     init.set_defaults(run=_init)
 
-    fetch = commands.add_parser("fetch", help="download a public data set into EYELIB_DATA")
-    fetch.add_argument("name", help="octdl, eye_disease, deepdrid, idrid or codras")
+    fetch = commands.add_parser("fetch", help="download a public data set, or pretrained weights")
+    fetch.add_argument("name", help="octdl, eye_disease, deepdrid, idrid, codras or weights")
+    fetch.add_argument("--size", choices=["quick", "full"], default="quick", help="for weights")
     fetch.set_defaults(run=_fetch)
 
     audit = commands.add_parser("audit", help="report classes, patients, copies and leakage")
@@ -126,9 +127,26 @@ def _init(chosen: argparse.Namespace) -> None:
 def _fetch(chosen: argparse.Namespace) -> None:
     from eyelib.data.download import SOURCES, fetch
 
+    if chosen.name == "weights":
+        return _fetch_weights(chosen.size)
     print(f"{chosen.name} is in {fetch(chosen.name)}\n{SOURCES[chosen.name].credit}")
     if SOURCES[chosen.name].checksum is None:
         print("No checksum is known for this archive, so it wasn't compared with one.")
+    return None
+
+
+def _fetch_weights(size: str) -> None:
+    from huggingface_hub.constants import HF_HUB_CACHE
+
+    from eyelib.experiments.settings import settings_for
+    from eyelib.experiments.two_view_settings import two_view_settings
+    from eyelib.models.pretrained import weights_file
+
+    quick, two_view = settings_for("quick"), two_view_settings(size)
+    names = [quick.student, quick.teacher, settings_for(size).teacher, two_view.cnn, two_view.vit]
+    for name in dict.fromkeys(names):
+        print(f"{name}: {Path(weights_file(name)).stat().st_size / 1e6:,.0f} MB", flush=True)
+    print(f"They are in {HF_HUB_CACHE}. The chapters now need no network at the size {size}.")
 
 
 def _audit(chosen: argparse.Namespace) -> None:

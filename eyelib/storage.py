@@ -1,5 +1,6 @@
 """Where data and caches live, and how a file is written so that it is whole or absent."""
 
+import filecmp
 import hashlib
 import os
 from collections.abc import Iterator
@@ -79,7 +80,11 @@ def atomic_write(path: Path, private: bool = False) -> Iterator[IO[bytes]]:
             yield file
             file.flush()
             os.fsync(file.fileno())
-        os.replace(partial, path)
+        try:
+            os.replace(partial, path)
+        except PermissionError:  # Windows won't replace a cached file that another run has open
+            if not (path.is_file() and filecmp.cmp(partial, path, shallow=False)):
+                raise
     except OSError as error:
         raise EyelibError(
             f"Can't write {path}: {error.strerror}. What was saved before is intact. "

@@ -27,6 +27,33 @@ jobs:
       - name: Lint, test and build the book
         run: bash .ci/run
 
+  # The manual's commands for a machine without make.
+  platforms:
+    strategy:
+      fail-fast: false
+      matrix:
+        include:
+          - { os: windows-latest, bin: .venv/Scripts }
+          - { os: macos-latest, bin: .venv/bin }
+    runs-on: ${{ matrix.os }}
+    timeout-minutes: 75
+    defaults:
+      run:
+        working-directory: my café
+    steps:
+      - uses: actions/checkout@v5
+        with:
+          path: my café
+      - uses: actions/setup-python@v6
+        with:
+          python-version: "3.11"
+      - run: python -m venv .venv
+      - run: ${{ matrix.bin }}/python -m pip install --constraint constraints.txt --editable ".[lab,dev]"
+      - run: ${{ matrix.bin }}/python -m pytest --numprocesses 2 --dist loadfile
+        env:
+          OMP_NUM_THREADS: "1"
+      - run: ${{ matrix.bin }}/jupyter-book build book/
+
   gpu:
     if: github.event_name != 'pull_request'
     # Set the repository variable GPU_RUNNER if your runner has another label.

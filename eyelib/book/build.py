@@ -21,6 +21,7 @@ from sphinx.application import Sphinx
 from sphinx.config import Config
 from sphinx.util import logging
 
+from eyelib.book.colab import colab_note, repository_address
 from eyelib.book.project import EXECUTED
 from eyelib.data.download import ON_APPLICATION, SOURCES
 from eyelib.errors import EyelibError, suggest
@@ -39,6 +40,7 @@ class Job(NamedTuple):
     page: Path
     parameters: dict[str, Any]
     stamp: str
+    address: str  # the repository's, if it has one
 
 
 def setup(app: Sphinx) -> dict[str, bool]:
@@ -70,7 +72,8 @@ def execute_chapters(project: Path) -> list[str]:
             os.environ[variable] = str(Path(os.environ[variable]).expanduser().resolve())
     packages = sorted({f"{package.name} {package.version}" for package in distributions()})
     results = [path.read_bytes() for path in _files(project / "results")]
-    common = digest(code_digest(), *packages, *results)
+    address = repository_address(project)
+    common = digest(code_digest(), address, *packages, *results)
     jobs = []
     listing = cache(partial(_listing, project))
     for notebook in notebooks:
@@ -79,7 +82,7 @@ def execute_chapters(project: Path) -> list[str]:
         stamp = digest(common, notebook.read_bytes(), json.dumps(chosen, default=str), *data)
         page = executed / notebook.name
         if not page.exists() or nbformat.read(page, 4).metadata.get("eyelib_stamp") != stamp:
-            jobs.append(Job(notebook, page, chosen, stamp))
+            jobs.append(Job(notebook, page, chosen, stamp, address))
     threads = int(os.environ.get("OMP_NUM_THREADS") or joblib.cpu_count(only_physical_cores=True))
     sizes = ("quick", "smoke") if threads >= AT_ONCE else ()
     short = [job for job in jobs if job.parameters.get("size", "quick") in sizes]
@@ -94,7 +97,6 @@ def execute_chapters(project: Path) -> list[str]:
 def _side_by_side(jobs: list[Job], threads: int) -> None:
     """A short chapter spends much of its time on one core, importing and drawing."""
     # Neighbours share a model that only the first should train, so alternate the book's halves.
-    # Cutting before the middle starts the long chapter 6 early; last, it would run alone.
     cut = (len(jobs) - 1) // 2
     waiting = [job for pair in zip_longest(jobs[:cut], jobs[cut:]) for job in pair if job]
     running: set[Future[str]] = set()
@@ -147,7 +149,7 @@ def _execute(job: Job, progress_bar: bool = False) -> str:
     """Run a chapter, write its page, and say how long it took."""
     import papermill
 
-    notebook, page, parameters, stamp = job
+    notebook, page, parameters, stamp, address = job
     began = time.perf_counter()
     try:
         result = papermill.execute_notebook(
@@ -163,6 +165,8 @@ def _execute(job: Job, progress_bar: bool = False) -> str:
     for cell in result.cells:
         if cell.cell_type == "code":
             cell.outputs = [shown for shown in cell.outputs if WIDGET not in shown.get("data", {})]
+    if address:
+        result.cells.insert(1, nbformat.v4.new_markdown_cell(colab_note(address, notebook.name)))
     result.metadata.pop("papermill", None)  # it holds this computer's paths
     result.metadata["eyelib_stamp"] = stamp
     write_bytes(page, nbformat.writes(result).encode())

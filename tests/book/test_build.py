@@ -1,5 +1,6 @@
 """The build, on a toy book that has the real configuration."""
 
+import re
 import shutil
 import subprocess
 import sys
@@ -31,7 +32,7 @@ def build_book(project):
 
 @pytest.fixture
 def project(repository, tmp_path):
-    project = tmp_path / "my book"
+    project = tmp_path / "my café"
     shutil.copytree(repository / "book/_static", project / "book/_static")
     shutil.copy(repository / "_config.yml", project)
     for folder in ("notebooks", "results"):
@@ -49,10 +50,14 @@ def project(repository, tmp_path):
 
 
 def test_a_book_is_executed_and_needs_nothing_from_the_web(project):
+    config = (project / "_config.yml").read_text(encoding="utf-8")
+    config = re.sub(r"(?m)^  url: .*", "  url: https://github.com/owner/name.git", config)
+    (project / "_config.yml").write_text(config, encoding="utf-8")
     result = build_book(project)
     assert result.returncode == 0, result.stdout + result.stderr
     page = (project / "_build/html/chapters/one.html").read_text(encoding="utf-8")
     assert "toytoy" in page
+    assert "colab.research.google.com/github/owner/name/blob/main/notebooks/one.ipynb" in page
     assert 'src="../_static/mathjax/' in page
     assert 'src="http' not in page
 

@@ -10,6 +10,7 @@ import nbformat
 import papermill
 import pytest
 
+from eyelib.cli import main
 from eyelib.experiments.federated_deit import train
 from eyelib.experiments.two_view import train_two_view
 from eyelib.runs import load_run
@@ -17,6 +18,11 @@ from eyelib.runs import load_run
 CHAPTERS = sorted((Path(__file__).parents[2] / "notebooks").glob("*.ipynb"))
 SOLUTION = re.compile(r"<details>.*?```python\n(.*?)```.*?</details>", re.DOTALL)
 NO_IMAGES = "from matplotlib.axes import Axes\nAxes.imshow = None  # so that drawing one fails"
+NO_NETWORK = """
+import socket
+tried = []
+socket.getaddrinfo = socket.socket.connect = lambda *where: tried.append(where) or 1 / 0
+"""
 
 
 @pytest.mark.parametrize("path", CHAPTERS, ids=lambda path: path.stem)
@@ -62,6 +68,17 @@ def test_chapter_12_explains_run_folders(
     printed = "".join(o.get("text", "") for cell in executed.cells for o in cell.get("outputs", []))
     assert re.findall(r"test fold (\d)", printed) == ["3", "4"]
     assert "no cross-attention" in printed
+
+
+def test_a_chapter_runs_with_no_network_once_the_weights_are_fetched(clinic, tmp_path):
+    if main(["fetch", "weights"]):
+        pytest.skip("The pretrained weights can't be had")
+    notebook = nbformat.read(CHAPTERS[14], 4)
+    notebook.cells.insert(0, nbformat.v4.new_code_cell(NO_NETWORK))
+    notebook.cells.append(nbformat.v4.new_code_cell("assert settings.pretrained and not tried"))
+    small = {"dataset": str(clinic), "image_size": 32, "rounds": 1, "out": "run"}
+    papermill.execute_notebook(notebook, None, small, cwd=tmp_path)
+    assert load_run(tmp_path / "run").record["settings"]["pretrained"]
 
 
 def test_a_misspelt_parameter_stops_the_notebook():
