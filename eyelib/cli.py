@@ -1,6 +1,7 @@
 """The `eyelib` command. Each command imports what it needs, so `--help` is instant."""
 
 import argparse
+import math
 import signal
 import sys
 from collections.abc import Sequence
@@ -247,7 +248,8 @@ def _predict(chosen: argparse.Namespace) -> None:
         sep="\n",
     )
     if done.scores:
-        shown = [name for name in ("accuracy", "macro_f1", "auc", "kappa") if name in done.scores]
+        known = [name for name, score in done.scores.items() if not math.isnan(score)]
+        shown = [name for name in ("accuracy", "macro_f1", "auc", "kappa") if name in known]
         scores = ", ".join(f"{name} {done.scores[name]:.3f}" for name in shown)
         print(f"On {done.scores['images']:,} with labels: {scores}")
     if done.unreadable:

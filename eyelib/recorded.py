@@ -1,6 +1,7 @@
 """A recorded run under `results/`: the folds that have been run, in one table, without weights."""
 
 import gzip
+import math
 from pathlib import Path
 from typing import Any
 
@@ -21,7 +22,7 @@ from eyelib.runs import (
 from eyelib.storage import write_bytes
 
 BOXES = "boxes.csv.gz"
-DIGITS = "{:.5g}"  # of a probability: enough for any score, and a third of the size
+DIGITS = 5  # of a probability: enough for any score, and a third of the size
 
 
 def recorded_folds(folder: Path) -> dict[int, Run]:
@@ -54,7 +55,7 @@ def add_fold(folder: Path, run: Run, boxes: pd.DataFrame | None = None) -> None:
     before = recorded_folds(folder)
     folds = dict(sorted((before | {run.record["settings"]["fold"]: run}).items()))
     predictions = pd.concat([one.predictions for one in folds.values()], ignore_index=True)
-    rounded = predictions.filter(regex="^p_").map(lambda p: float(DIGITS.format(p)))
+    rounded = predictions.filter(regex="^p_").map(_shortened)
     predictions = predictions.assign(**rounded)
     folder.mkdir(parents=True, exist_ok=True)
     if boxes is not None:
@@ -65,6 +66,12 @@ def add_fold(folder: Path, run: Run, boxes: pd.DataFrame | None = None) -> None:
     histories = [one.history.assign(fold=fold) for fold, one in folds.items()]
     write_table(folder / HISTORY, pd.concat(histories).round(6))
     write_record(folder, _summary([one.record for one in folds.values()], predictions, boxes))
+
+
+def _shortened(chance: float) -> float:
+    """Keep the digits of its distance from 0 or 1, or very sure answers would tie in an AUC."""
+    distance = min(chance, 1 - chance)
+    return round(chance, DIGITS - 1 - math.floor(math.log10(distance))) if distance > 0 else chance
 
 
 def _summary(

@@ -39,7 +39,9 @@ def _halved(encoder: ViewEncoder, image: Tensor) -> Lower:
 
 def _one_by_one(single: Callable[[Tensor], Lower], images: Tensor) -> Lower:
     parts = zip(*map(single, images), strict=True)
-    return Lower(*(torch.cat(part).to(images.device, torch.float32) for part in parts))
+    with torch.autocast("cpu", enabled=False):  # in bfloat16 it refuses to join float16
+        joined = [torch.cat([one.cpu() for one in part]) for part in parts]
+    return Lower(*(part.to(images.device, torch.float32) for part in joined))
 
 
 def _remembered(encoder: ViewEncoder) -> Callable[[Tensor], Lower]:

@@ -35,10 +35,11 @@ def test_a_chapter_and_its_solutions_run_and_show_nothing_private(
     solutions = [code for cell in notebook.cells for code in SOLUTION.findall(cell.source)]
     assert len(solutions) in (2, 3)
     notebook.cells += [nbformat.v4.new_code_cell(code) for code in solutions]
-    notebook.cells.insert(0, nbformat.v4.new_code_cell(NO_IMAGES))
+    takes = papermill.inspect_notebook(path)
+    if "dataset" in takes:
+        notebook.cells.insert(0, nbformat.v4.new_code_cell(NO_IMAGES))
     nbformat.write(notebook, tmp_path / path.name)
 
-    takes = papermill.inspect_notebook(path)
     keeps = "out" in takes
     parameters = {"size": "smoke", "fold": 1, "seed": 2} | ({"out": "run"} if keeps else {})
     parameters["dataset"] = str(eye_clinic if path.stem[:2] in ("08", "09", "10") else clinic)

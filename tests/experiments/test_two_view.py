@@ -230,3 +230,12 @@ def test_hold_out_trains_m3_on_the_eyes_that_m4_gives_to_adam(eyes, m4, monkeypa
         train_two_view(eyes, settings)
     assert rows[0] == rows[1]
     assert set(rows[1]) < set(rows[2])
+
+
+def test_the_lower_layers_cache_works_in_bfloat16(eyes, smoke_two_view):
+    brief = smoke_two_view.but(rounds=1, images_per_epoch=8)
+    losses = [
+        train_two_view(eyes, brief.but(precision=precision)).history["training_loss"][0]
+        for precision in ("float32", "bfloat16")
+    ]
+    assert losses[1] == pytest.approx(losses[0], rel=0.05)

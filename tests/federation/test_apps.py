@@ -51,7 +51,7 @@ def test_only_trainable_weights_and_counts_travel_and_are_counted(sites, progres
     del progress.weights["bias"]
     down, up, deliver = [], [], InProcessGrid.send_and_receive
 
-    def listen(grid, messages):
+    def listen(grid, messages, timeout):
         replies = deliver(grid, messages)
         down.extend(record for message in messages for record in message.content.values())
         up.extend(record for reply in replies for record in reply.content.values())
