@@ -5,6 +5,7 @@ import math
 import signal
 import sys
 from collections.abc import Sequence
+from glob import glob
 from pathlib import Path
 
 from eyelib import __version__
@@ -216,7 +217,10 @@ def _compare(chosen: argparse.Namespace) -> None:
     from eyelib.commands.compare import compare
     from eyelib.commands.export import export
 
-    table, unfinished = compare(chosen.folders, chosen.by, chosen.test)
+    # PowerShell leaves `runs/*` as it is.
+    found = (sorted(glob(name)) if "*" in name else [] for name in chosen.folders)
+    folders = [at for name, own in zip(chosen.folders, found, strict=True) for at in own or [name]]
+    table, unfinished = compare(folders, chosen.by, chosen.test)
     print(table.to_string(index=False, float_format="{:.3f}".format))
     if unfinished:
         print(f"\nUnfinished, and not ranked:{bullet_list(unfinished, len(unfinished))}")

@@ -73,7 +73,7 @@ def test_four_runs_at_once_on_a_cold_cache_equal_four_in_turn(clinic, settings, 
 def test_a_sweep_is_ranked_by_validation_and_unfinished_runs_are_listed(sweep, tmp_path, capsys):
     broken = shutil.copytree(sweep / "0", tmp_path / "broken")
     (broken / "run.json").write_text((broken / "run.json").read_text().replace('"fin', '"unfin'))
-    folders = [*map(str, sorted(sweep.iterdir())), str(broken)]
+    folders = [str(sweep / "*"), str(broken)]
     assert main(["compare", *folders, "--by", "auc", "--out", str(tmp_path / "t.csv")]) == 0
     assert "broken: run its command again" in capsys.readouterr().out
     table = pd.read_csv(tmp_path / "t.csv")
