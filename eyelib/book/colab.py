@@ -9,8 +9,9 @@ from eyelib.errors import EyelibError
 
 # Pinning what is there makes pip stop, and not swap Colab's build of PyTorch for another.
 INSTALL = """\
-import torch, torchvision
-%pip install -q git+{address} torch=={{torch.__version__}} torchvision=={{torchvision.__version__}}\
+from importlib.metadata import version
+keep = f"torch=={version('torch')} torchvision=={version('torchvision')}"
+%pip install -q git+ADDRESS {keep}\
 """
 NOTE = """\
 <details>
@@ -41,4 +42,4 @@ def colab_note(address: str, notebook: str) -> str:
     """Markdown for the top of a chapter's page."""
     home = address.replace("github.com", "colab.research.google.com/github")
     link = f"{home}/blob/main/notebooks/{notebook}"
-    return NOTE.format(link=link, install=INSTALL.format(address=address))
+    return NOTE.format(link=link, install=INSTALL.replace("ADDRESS", address))

@@ -17,7 +17,7 @@ from eyelib.storage import make_private
 
 SITE = "EYELIB_SITE"  # tells the ClientApp where its data is, outside any of Flower's messages
 LOG, SPOKEN, CONNECTED = "supernode.log", "eyelib: ", "SuperNode ID"
-STOPPED = "This site stopped"
+STOPPED, GAVE_UP = "This site stopped", "Giving up reconnection"
 GIVE_UP_AFTER = 60  # seconds with no coordinator
 
 
@@ -69,8 +69,10 @@ def join(
         while running:
             time.sleep(0.5)
             running = process.poll() is None
+            stopped |= (process.returncode or 0) < 0  # killed
             for line in log.readlines():
                 stopped |= STOPPED in line
+                running &= GAVE_UP not in line  # Flower then lingers for minutes
                 if CONNECTED in line:
                     connected, line = True, f"{SPOKEN}Connected to {address}.\n"
                 print(line.removeprefix(SPOKEN) * line.startswith(SPOKEN), end="", flush=True)
@@ -79,7 +81,7 @@ def join(
             f"Couldn't join {address}. The coordinator must be serving there, with this site's "
             f"{PUBLIC_KEY}, and {CA} must be theirs. Flower said:{last_lines(folder / LOG)}"
         )
-    if stopped or process.returncode < 0:
+    if stopped:
         raise EyelibError(
             f"{STOPPED} the run. See above, or {folder / LOG}. Mend it and join again."
         )

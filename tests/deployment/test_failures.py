@@ -47,6 +47,13 @@ def test_a_stranger_is_refused_and_a_killed_site_stops_a_run_that_then_resumes(p
     assert load_run(tmp_path / "run").history["round"].tolist() == [1, 2]
 
 
+def test_a_site_gives_up_when_no_coordinator_is_there(phantom, tmp_path, monkeypatch):
+    monkeypatch.setattr("eyelib.deployment.node.GIVE_UP_AFTER", 1)
+    address = set_stage(tmp_path, phantom, "smoke", {}).study.address
+    with pytest.raises(EyelibError, match="Couldn't join"):
+        join(tmp_path / "site 1", tmp_path / "site 1" / TABLE, address)
+
+
 def test_keys_are_never_replaced_and_a_bad_study_is_named(tmp_path, capsys, monkeypatch):
     monkeypatch.setattr("signal.signal", lambda *_: None)
     hub, site, out = (str(tmp_path / name) for name in ("hub", "site", "run"))
