@@ -8,7 +8,7 @@ from matplotlib.patches import FancyArrowPatch, FancyBboxPatch
 from eyelib.plots import WIDTH
 
 # Each kind has its own outline as well as its own colour.
-KINDS = {
+KINDS: dict[str, dict[str, object]] = {
     "data": {"facecolor": "white", "edgecolor": "0.55", "linestyle": ":"},
     "frozen": {"facecolor": "#d6e8f5", "edgecolor": "#0173b2", "linestyle": "--"},
     "trained": {"facecolor": "#fbe6bf", "edgecolor": "#b26f00", "linewidth": 1.8},
