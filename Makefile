@@ -41,7 +41,7 @@ $(READY): pyproject.toml constraints.txt
 	@$(PYTHON) -c "import sys; sys.exit(sys.version_info < (3, 11) and \
 		'eyelib needs Python 3.11 or later. Try: make PYTHON=python3.11')"
 	$(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --no-compile --constraint constraints.txt --editable ".[lab,dev]"
+	$(BIN)/python -m pip install --constraint constraints.txt --editable ".[lab,dev]"
 	touch $@
 
 # Lock the versions that are in .venv now. torch pins its own CUDA libraries.
