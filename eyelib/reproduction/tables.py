@@ -33,8 +33,9 @@ def score_rows(results: Path, study: str, measure: str) -> pd.DataFrame:
 
 
 def late_gain(folder: Path) -> float:
-    """What validation accuracy gained in the last quarter of the rounds."""
-    curves = [run.history["validation_accuracy"] for run in recorded_folds(folder).values()]
+    """What validation accuracy, if it was tracked, gained in the last quarter of the rounds."""
+    histories = (run.history for run in recorded_folds(folder).values())
+    curves = [own.reindex(columns=["validation_accuracy"]).iloc[:, 0] for own in histories]
     return sum(c.iloc[-1] - c.iloc[max(0, len(c) * 3 // 4 - 1)] for c in curves) / len(curves)
 
 

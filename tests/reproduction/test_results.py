@@ -11,7 +11,7 @@ from eyelib.recorded import recorded_folds, recorded_outcomes
 from eyelib.reproduction.listing import VARIANTS
 from eyelib.reproduction.studies import STUDIES
 from eyelib.reproduction.verdicts import judge_f1, on_a_gain, on_a_score
-from eyelib.resampling import BOX_MEASURES, Outcomes, observed
+from eyelib.resampling import BOX_MEASURES, Outcomes, interval, observed
 from eyelib.runs import load_run
 
 RESULTS = Path(__file__).parents[2] / "results"
@@ -74,6 +74,13 @@ def test_each_recorded_run_has_its_studys_settings(name):
     for fold, run in recorded_folds(RESULTS / name).items():
         assert fold in VARIANTS[name].folds
         assert wanted.items() <= run.record["settings"].items()
+
+
+@pytest.mark.parametrize("name", ["parts/whole", "split/by_image", "privacy/epsilon_8"])
+def test_the_readme_repeats_the_five_fold_scores(repository, name):
+    found = [interval(recorded_outcomes(RESULTS / name), m) for m in ("accuracy", "macro_f1")]
+    row = " | ".join("{mean:.3f} ({low:.3f} to {high:.3f})".format(**one) for one in found)
+    assert row in (repository / "README.md").read_text(encoding="utf-8")
 
 
 def test_the_results_stay_small():
