@@ -18,12 +18,13 @@ from eyelib.deployment.keys import (
     LOOPBACK,
     SERVER_KEY,
     check_certificate,
+    make_key_folder,
     write_certificates,
 )
 from eyelib.deployment.processes import free_port, last_lines, started
 from eyelib.deployment.study import CA, SITES, STUDY, TEMPLATE, Study, read_study
 from eyelib.errors import EyelibError
-from eyelib.storage import make_private, write_bytes
+from eyelib.storage import write_bytes
 
 JOB = "EYELIB_JOB"  # names the folder through which the ServerApp gets its orders and reports
 ORDERS, NEWS, OUTCOME = "orders.json", "news.txt", "outcome.txt"
@@ -54,9 +55,7 @@ def init_coordinator(folder: Path, address: str) -> None:
         Study(address=address, classes=["a", "b"], modality="other")
     except ValidationError:
         raise EyelibError(f"The address can't be '{address}'. Write HOST:PORT, in ASCII.") from None
-    if folder.is_file() or any(folder.glob("*")):
-        raise EyelibError(f"{folder} isn't empty. Name a new folder, so no key is replaced.")
-    make_private(folder)
+    make_key_folder(folder)
     (folder / SITES).mkdir()
     write_certificates(folder, address.rpartition(":")[0])
     write_bytes(folder / STUDY, TEMPLATE.format(address=address).encode())
@@ -66,7 +65,6 @@ def init_coordinator(folder: Path, address: str) -> None:
 class Link:
     """A running SuperLink, with every site's key registered."""
 
-    folder: Path
     home: Path
     process: "subprocess.Popen[bytes]"
     study: Study
@@ -122,7 +120,7 @@ def running_link(folder: Path, listen: str | None = None) -> Iterator[Link]:
         _await_port(port, process, log)
         nodes = {key.stem: _register(key, home) for key in sorted(keys, key=lambda key: key.stem)}
         stack.enter_context(open_gate(folder, listen or host, int(public), port))
-        yield Link(folder, home, process, study, nodes)
+        yield Link(home, process, study, nodes)
 
 
 def _write_flowers_files(home: Path, port: int, authority: Path) -> None:

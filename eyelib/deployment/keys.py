@@ -16,11 +16,18 @@ from cryptography.hazmat.primitives.serialization import (
 
 from eyelib.deployment.study import CA
 from eyelib.errors import EyelibError
-from eyelib.storage import write_bytes
+from eyelib.storage import make_private, write_bytes
 
 CERTIFICATE, SERVER_KEY, SITE_KEY, PUBLIC_KEY = "server.crt", "server.key", "site.key", "site.pub"
 LOOPBACK = "127.0.0.1"
 VALID_FOR = timedelta(days=365)
+
+
+def make_key_folder(folder: Path) -> None:
+    """A new, private folder."""
+    if folder.is_file() or any(folder.glob("*")):
+        raise EyelibError(f"{folder} isn't empty. Name a new folder, so no key is replaced.")
+    make_private(folder)
 
 
 def write_certificates(folder: Path, host: str) -> None:

@@ -9,11 +9,10 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from eyelib.data.catalogue import load_dataset
-from eyelib.deployment.keys import LOOPBACK, PUBLIC_KEY, SITE_KEY, write_key_pair
+from eyelib.deployment.keys import LOOPBACK, PUBLIC_KEY, SITE_KEY, make_key_folder, write_key_pair
 from eyelib.deployment.processes import free_port, last_lines, started
 from eyelib.deployment.study import CA
 from eyelib.errors import EyelibError
-from eyelib.storage import make_private
 
 SITE = "EYELIB_SITE"  # tells the ClientApp where its data is, outside any of Flower's messages
 LOG, SPOKEN, CONNECTED = "supernode.log", "eyelib: ", "SuperNode ID"
@@ -23,9 +22,7 @@ GIVE_UP_AFTER = 60  # seconds with no coordinator
 
 def init_site(folder: Path) -> Path:
     """Write a key pair, and return the public half's path."""
-    if folder.is_file() or any(folder.glob("*")):
-        raise EyelibError(f"{folder} isn't empty. Name a new folder, so no key is replaced.")
-    make_private(folder)
+    make_key_folder(folder)
     write_key_pair(folder)
     return folder / PUBLIC_KEY
 
