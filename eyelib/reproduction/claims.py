@@ -105,7 +105,7 @@ def mvcavit_scores(results: Path) -> Iterator[Claim]:
 
 def mvcavit_gains(results: Path) -> Iterator[Claim]:
     """Each step from M1 to M4, and training both tasks together."""
-    on_idrid = "IDRiD at 256 px. A lesion out of view is a miss, and false boxes cost nothing."
+    on_idrid = "IDRiD at 160 px. A lesion out of view is a miss, and false boxes cost nothing."
     for step, (rung, name) in enumerate(RUNGS.items()):
         gain = LADDER["accuracy"][step + 1] - LADDER["accuracy"][step]
         found, how = judge_gain(results, "drtid", name, "accuracy", gain), "Guessed networks"
@@ -114,8 +114,8 @@ def mvcavit_gains(results: Path) -> Iterator[Claim]:
         yield f"{rung} raises accuracy", f"{gain:+.3f}", found, how
         gain = LADDER["IoU"][step + 1] - LADDER["IoU"][step]
         found = judge_gain(results, "lesions", name, "iou_all", gain)
-        yield f"{rung} raises IoU", f"{gain:+.3f}", found, "IDRiD at 256 px" if step else on_idrid
+        yield f"{rung} raises IoU", f"{gain:+.3f}", found, "IDRiD at 160 px" if step else on_idrid
     for task, measure, title in [("grades", "macro_f1", "F1"), ("boxes", "iou_all", "IoU")]:
         gain = JOINT_GAINS[title]
         found = judge_gain(results, f"joint_{task}", f"joint over {task} alone", measure, gain)
-        yield f"Joint training raises {title}", f"{gain:+.3f}", found, "IDRiD at 256 px"
+        yield f"Joint training raises {title}", f"{gain:+.3f}", found, "IDRiD at 160 px"

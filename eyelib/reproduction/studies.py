@@ -8,6 +8,7 @@ from eyelib.experiments.two_view_settings import TwoViewSettings, two_view_setti
 
 ALL_FOLDS = (0, 1, 2, 3, 4)
 COST = "cost/two_view.csv"  # the one study that trains nothing
+SMALL_VIEWS = {"rounds": 8, "halve_for_vit": False}  # half a small view leaves too few patches
 Side = str | tuple[str, ...]  # recorded runs: "a+b" averages probabilities, and a tuple scores
 
 
@@ -62,8 +63,12 @@ def _searched(minutes: float = 11, **changes: object) -> Variant:
     return replace(_small(minutes, **changes), searches_rate=True)
 
 
-def _lesions(minutes: float = 8, **changes: object) -> Variant:
-    return Variant(minutes, changes, economy={"image_size": 256, "rounds": 8})
+def _grades(minutes: float = 1.2, **changes: object) -> Variant:
+    return Variant(minutes, changes, economy=SMALL_VIEWS | {"image_size": 128})
+
+
+def _lesions(minutes: float = 1.6, **changes: object) -> Variant:
+    return Variant(minutes, changes, economy=SMALL_VIEWS | {"image_size": 160})
 
 
 def _baselines(dataset: str, study: str) -> Study:
@@ -105,8 +110,8 @@ def _at_sites(mix: str, federated: str) -> dict[str, tuple[Side, Side]]:
 
 WHOLE, SKEWED, SITES = "parts/whole", {"partition": "dirichlet"}, range(1, 6)
 EPSILONS = (1, 2, 4, 8, 16, 1000)  # the last protects nothing, and shows what the noise alone costs
-GRADERS = {f"m{n}": Variant(15 if n == 1 else 25, {"variant": f"m{n}"}) for n in (1, 2, 3, 4)}
-GRADERS["m3_fewer_eyes"] = Variant(21, {"hold_out": True})
+GRADERS: dict[str, dict[str, Any]] = {f"m{n}": {"variant": f"m{n}"} for n in (1, 2, 3, 4)}
+GRADERS["m3_fewer_eyes"] = {"hold_out": True}
 PARTS = {
     "the second scale": ("one_scale", _small(9, patch_sizes=(16,))),
     "weighted sampling": ("unweighted", _small(weighted_sampling=False)),
@@ -171,12 +176,12 @@ STUDIES = {
         "What do paper 2's second view, fusion and two networks add to grading?",
         "deepdrid",
         {
-            **GRADERS,
-            "even_weights": Variant(25, {"fixed_weights": True}),
-            "disc": Variant(15, {"variant": "m1", "single_view": "disc"}),
-            "cnn": Variant(25, {"only_network": "cnn"}),
+            **{name: _grades(**changes) for name, changes in GRADERS.items()},
+            "even_weights": _grades(fixed_weights=True),
+            "disc": _grades(variant="m1", single_view="disc"),
+            "cnn": _grades(only_network="cnn"),
             # Frozen, the ViT would be only a probe beside a CNN that learns.
-            "vit": Variant(60, {"only_network": "vit", "trains": "heads", "rank": 8}),
+            "vit": _grades(4, only_network="vit", trains="heads", rank=8),
         },
         _m1_to_m4("deepdrid")
         | {
@@ -186,6 +191,13 @@ STUDIES = {
             "M3 over the CNN alone": ("deepdrid/m3", "deepdrid/cnn"),
             "M3 over the ViT alone": ("deepdrid/m3", "deepdrid/vit"),
         },
+        ("kappa", "accuracy"),
+    ),
+    "deepdrid_full": Study(
+        "Paper 2's grader at full size: what do more pixels give?",
+        "deepdrid",
+        {"m3": Variant(25)},
+        {"384 px over 128 px": ("deepdrid_full/m3", "deepdrid/m3")},
         ("kappa", "accuracy"),
     ),
     "idrid": Study(
@@ -198,8 +210,8 @@ STUDIES = {
         "What do the second view and fusion add to the boxes?",
         "idrid",
         {
-            **{name: _lesions(**one.changes) for name, one in GRADERS.items()},
-            "whole": _lesions(5, variant="m1", single_view="whole"),
+            **{name: _lesions(**changes) for name, changes in GRADERS.items()},
+            "whole": _lesions(variant="m1", single_view="whole"),
         },
         _m1_to_m4("lesions") | {"M3 over the whole photograph": ("lesions/m3", "lesions/whole")},
         ("iou_all", "ap50", "kappa"),
@@ -227,7 +239,7 @@ STUDIES = {
     "drtid": Study(
         "Paper 2's grading on its own data set",
         "drtid",
-        {name: Variant(2 * one.minutes, one.changes) for name, one in GRADERS.items()},
+        {name: Variant(45, changes) for name, changes in GRADERS.items()},
         _m1_to_m4("drtid"),
         ("kappa", "accuracy"),
     ),
