@@ -74,7 +74,7 @@ def schedule(done: float) -> float:
 
 def trainable_weights(model: nn.Module) -> Weights:
     """A copy, on the CPU, of the parameters that training changes."""
-    return {name: weights.detach().cpu().clone() for name, weights in _trainable(model).items()}
+    return {name: _plain_copy(weights) for name, weights in _trainable(model).items()}
 
 
 def load_trainable(model: nn.Module, weights: Weights) -> None:
@@ -165,8 +165,9 @@ class Optimiser:
             name, kind = key.rsplit("/", 1)
             if name == "scaler":
                 scaling[kind] = value.item()
-            else:
-                self.adam.state[self.named[name]][kind] = value.to(self.device, copy=True)
+            else:  # fused Adam pairs numbers by their place in memory, so the layouts must agree
+                like = value.to(self.device) if kind == "step" else self.named[name]
+                self.adam.state[self.named[name]][kind] = torch.empty_like(like).copy_(value)
         self.scaler.load_state_dict(scaling)
 
     def set_rate(self, learning_rate: float) -> None:
@@ -189,7 +190,7 @@ class Optimiser:
         scaling = self.scaler.state_dict()
         kept = [kind for kind in ("scale", "_growth_tracker") if kind in scaling]
         return {f"scaler/{kind}": torch.tensor(scaling[kind]) for kind in kept} | {
-            f"{name}/{kind}": value.cpu()
+            f"{name}/{kind}": value.cpu().contiguous()
             for name, weights in self.named.items()
             for kind, value in self.adam.state[weights].items()
         }
@@ -197,6 +198,10 @@ class Optimiser:
 
 def _trainable(model: nn.Module) -> dict[str, nn.Parameter]:
     return {name: weights for name, weights in model.named_parameters() if weights.requires_grad}
+
+
+def _plain_copy(weights: Tensor) -> Tensor:
+    return weights.detach().to("cpu", copy=True, memory_format=torch.contiguous_format)
 
 
 def _batches(rows: np.ndarray, most: int) -> list[np.ndarray]:

@@ -35,6 +35,15 @@ def test_rounds_equal_one_unbroken_adamw_loop(linear_task):
     torch.testing.assert_close(train(linear_task(), RECIPE).weights, dict(plain.model.state_dict()))
 
 
+def test_rounds_give_the_same_weights_however_they_lie_in_memory(linear_task):
+    task = linear_task()
+    task.model.weight.data = task.model.weight.data.T.contiguous().T
+    turned = train(task, RECIPE)
+    torch.testing.assert_close(turned.weights, train(linear_task(), RECIPE).weights)
+    kept = [*turned.weights.values(), *turned.optimisers["pool"].values()]
+    assert all(tensor.is_contiguous() for tensor in kept)  # which safetensors needs
+
+
 @pytest.mark.parametrize("precision", ["bfloat16", "float16"])
 def test_mixed_precision_is_used_and_stays_close_to_float32(linear_task, precision):
     exact = train(linear_task(), RECIPE).weights["weight"]

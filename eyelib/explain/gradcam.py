@@ -48,7 +48,7 @@ def rectified(activations: Tensor, gradients: Tensor) -> Evidence:
 def _by_scale(model: MultiscaleDeiT, images: Tensor, classes: Classes, raw: bool) -> Grids:
     # After the last attention no head reads a patch, so a later layer's map would be blank.
     layer = model.encoder[-2].get_submodule("norm1")
-    (evidence,) = _evidence(model, [layer], images, classes)[0]
+    (evidence,) = _evidence(model, [layer], images, classes)
     return {
         f"{patch} px": _weigh_tokens(evidence, cells, raw) for patch, cells in model.patches.items()
     }
@@ -58,8 +58,7 @@ def _by_network(model: MVCAViT, images: Tensor, classes: Classes, raw: bool) -> 
     encoders: list[Any] = list(model.encoders)
     layers = [layer for encoder in encoders for layer in (encoder.patterns, encoder.vit.norm)]
     found, special = _evidence(model, layers, images, classes), encoders[0].vit.num_prefix_tokens
-    # One encoder is called for each view, or two are called once: either way, in the views' order.
-    cnn, vit = ([call for layer in found[network::2] for call in layer] for network in (0, 1))
+    cnn, vit = (_by_view(found[network::2], model.views) for network in (0, 1))
     grids = {
         "CNN": [_weigh(*view) for view in cnn],
         "ViT": [_weigh_tokens(view, slice(special, None), raw) for view in vit],
@@ -68,16 +67,22 @@ def _by_network(model: MVCAViT, images: Tensor, classes: Classes, raw: bool) -> 
     return {name: np.stack(v + [0 * v[0]] * unseen, axis=1) for name, v in grids.items()}
 
 
+def _by_view(encoders: list[Evidence], views: int) -> list[Evidence]:
+    """One encoder saw the views in one batch, or two saw one each: either way, in their order."""
+    activations, gradients = (torch.cat(part).chunk(views) for part in zip(*encoders, strict=True))
+    return list(zip(activations, gradients, strict=True))
+
+
 def _evidence(
     model: Model, layers: list[nn.Module], images: Tensor, classes: Classes
-) -> list[list[Evidence]]:
-    """For each layer, and each call of it, all from one pass forward and one back."""
+) -> list[Evidence]:
+    """For each layer, all from one pass forward and one back."""
     with watching(model, layers) as outputs:
         logits = logits_of(model, as_input(model, images))
         score = (logits * _one_hot(classes, logits)).sum()
-        calls = [output for layer in outputs for output in layer]
-        gradients = iter(torch.autograd.grad(score, calls))  # unlike `backward`, it sets no `grad`
-    return [[(output.detach(), next(gradients)) for output in layer] for layer in outputs]
+        seen = [output for (output,) in outputs]
+        gradients = torch.autograd.grad(score, seen)  # unlike `backward`, it sets no `grad`
+    return [(output.detach(), gradient) for output, gradient in zip(seen, gradients, strict=True)]
 
 
 def _one_hot(classes: Classes, logits: Tensor) -> Tensor:

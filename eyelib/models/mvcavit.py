@@ -66,12 +66,13 @@ class MVCAViT(nn.Module):
 
     def encode(self, eyes: Tensor, lowers: Sequence[Callable[[Tensor], Lower]] = ()) -> Features:
         """`Features` (B, views, ...). `lowers` may stand in for each encoder's `lower`."""
-        seen = []
-        for view in range(self.views):
-            number = view % len(self.encoders)
-            encoder = cast(ViewEncoder, self.encoders[number])
-            seen.append(encoder.upper((lowers[number] if lowers else encoder.lower)(eyes[:, view])))
-        return Features(*(torch.stack(part, dim=1) for part in zip(*seen, strict=True)))
+        encoders = [cast(ViewEncoder, encoder) for encoder in self.encoders]
+        lowers = lowers or [encoder.lower for encoder in encoders]
+        # A shared encoder takes both views as one batch, which makes better use of a CPU.
+        batches = eyes[:, : self.views].transpose(0, 1).flatten(0, 1).chunk(len(encoders))
+        seen = [e.upper(low(own)) for e, low, own in zip(encoders, lowers, batches, strict=True)]
+        joined = (torch.cat(part) for part in zip(*seen, strict=True))
+        return Features(*(part.unflatten(0, (self.views, -1)).transpose(0, 1) for part in joined))
 
     def mixed(self, features: Features, cnn_weight: Tensor) -> list[Tensor]:
         """Each view's own tokens (B, cells, width): a weighted sum of the two networks'."""
