@@ -7,7 +7,7 @@ from typing import Any
 
 import pandas as pd
 
-from eyelib.metrics import score, score_grades
+from eyelib.metrics import labels_and_chances, score, score_grades
 from eyelib.resampling import BOX_MEASURES, Outcomes, observed
 from eyelib.runs import (
     FORMAT_VERSION,
@@ -78,9 +78,9 @@ def _summary(
     records: list[dict[str, Any]], predictions: pd.DataFrame, boxes: pd.DataFrame | None
 ) -> dict[str, Any]:
     first = records[0]
-    labels = pd.Index(first["data"]["classes"]).get_indexer(pd.Index(predictions["label"]))
+    labels, chances = labels_and_chances(predictions)
     scorer = score_grades if "variant" in first["settings"] else score
-    test = {"images": len(labels), **scorer(labels, predictions.filter(regex="^p_").to_numpy())}
+    test = {"images": len(labels), **scorer(labels, chances)}
     if boxes is not None:
         test |= {name: observed(Outcomes(predictions, boxes), name) for name in BOX_MEASURES}
     validation = pd.DataFrame([record["metrics"]["validation"] for record in records], dtype=float)

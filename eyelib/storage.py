@@ -53,6 +53,12 @@ def make_private(folder: Path, remedy: str = "Choose a folder of your own.") -> 
         raise EyelibError(f"Can't write to {folder}: {error.strerror}. {remedy}") from error
 
 
+def refuse_filled(folder: Path, remedy: str) -> None:
+    """Only a new or empty folder will do. Hidden files, such as a git repository's, may stay."""
+    if folder.is_file() or any(folder.glob("[!.]*")):
+        raise EyelibError(f"{folder} isn't empty. {remedy}")
+
+
 def digest(*parts: str | bytes) -> str:
     """A SHA-256 of the parts, which differs for ("ab", "c") and ("a", "bc")."""
     total = hashlib.sha256()

@@ -7,6 +7,7 @@ import json
 import os
 import time
 from concurrent.futures import FIRST_COMPLETED, Future, ProcessPoolExecutor, wait
+from concurrent.futures.process import BrokenProcessPool
 from functools import cache, partial
 from importlib.metadata import distributions
 from itertools import zip_longest
@@ -30,6 +31,10 @@ from eyelib.storage import code_digest, data_folder, digest, write_bytes
 EVERY_CHAPTER = "all"
 WIDGET = "application/vnd.jupyter.widget-view+json"
 AT_ONCE = 2  # short chapters; more would outgrow a small laptop's memory
+KILLED = (
+    "was killed, perhaps for lack of memory. Close other programs, or set OMP_NUM_THREADS to 1 to "
+    "run one chapter at a time. Then build again: the finished chapters are kept."
+)
 logger = logging.getLogger(__name__)
 
 
@@ -55,6 +60,8 @@ def _before_reading(app: Sphinx, config: Config) -> None:
         execute_chapters(Path(app.srcdir).parent)
     except EyelibError as error:
         raise SystemExit(f"eyelib: {error}") from None  # Sphinx would bury it in a traceback
+    except BrokenProcessPool:
+        raise SystemExit(f"eyelib: A chapter {KILLED}") from None
 
 
 def execute_chapters(project: Path) -> list[str]:
@@ -148,6 +155,7 @@ def _listing(project: Path, dataset: str) -> str:
 def _execute(job: Job, progress_bar: bool = False) -> str:
     """Run a chapter, write its page, and say how long it took."""
     import papermill
+    from nbclient.exceptions import DeadKernelError
 
     notebook, page, parameters, stamp, address = job
     began = time.perf_counter()
@@ -160,6 +168,8 @@ def _execute(job: Job, progress_bar: bool = False) -> str:
         raise EyelibError(
             f"{notebook.name} failed in this cell:\n\n{error.source}\n\n{trace}"
         ) from error
+    except DeadKernelError:
+        raise EyelibError(f"{notebook.name} {KILLED}") from None
     # A finished progress bar shows nothing, and a page with one would load scripts from the web.
     result.metadata.pop("widgets", None)
     for cell in result.cells:

@@ -4,6 +4,7 @@ import shutil
 from pathlib import Path
 
 from eyelib.errors import EyelibError
+from eyelib.storage import refuse_filled
 
 PARTS = ("_config.yml", "book", "notebooks", "results")
 EXECUTED = "chapters"  # under book/, made by each build
@@ -30,10 +31,7 @@ def results_folder() -> Path:
 
 def copy_project(destination: Path) -> None:
     """Put a copy of the book into a new or empty folder."""
-    # A virtual environment or a git repository may be there already.
-    visible = [path for path in destination.glob("*") if not path.name.startswith(".")]
-    if destination.is_file() or visible:
-        raise EyelibError(f"{destination} isn't empty. Name a new folder, so nothing is replaced.")
+    refuse_filled(destination, "Name a new folder, so nothing is replaced.")
     source = packaged_project()
     made_here = shutil.ignore_patterns(EXECUTED, "__pycache__", ".*")
     try:

@@ -24,7 +24,7 @@ from eyelib.experiments.predictor import Predictor, Prepared
 from eyelib.experiments.settings import Settings
 from eyelib.metrics import labels_and_chances, score
 from eyelib.runs import COHORT, as_csv, load_run
-from eyelib.storage import atomic_write, make_private, write_bytes
+from eyelib.storage import atomic_write, make_private, refuse_filled, write_bytes
 
 BATCH = 16
 BOX_COLUMNS = ["id", "lesion", "score", *EDGES]
@@ -123,8 +123,7 @@ def _answers(
 def _claim_for_maps(maps: Path, predictor: Predictor) -> None:
     if getattr(predictor.settings, "baseline", None):
         raise EyelibError("Heat maps are for the papers' models. Leave `--maps` out.")
-    if maps.is_file() or any(maps.glob("[!.]*")):
-        raise EyelibError(f"{maps} isn't empty. Give `--maps` a new folder.")
+    refuse_filled(maps, "Give `--maps` a new folder.")
     make_private(maps)
 
 

@@ -20,9 +20,7 @@ class Audit:
     classes: pd.DataFrame  # images, patients and groups of each class
     duplicates: pd.DataFrame  # one row for each pair of copies
     leakage: pd.DataFrame | None  # None if there are too few images to split
-    places: tuple[
-        pd.DataFrame, ...
-    ] = ()  # each class's images at a user's sites, and in their parts
+    places: tuple[pd.DataFrame, ...] = ()  # each class's images by a user's sites, and by parts
 
     def to_json(self) -> str:
         """The numbers alone, with no file name or patient id."""

@@ -20,6 +20,12 @@ def read_yolo(path: Path, classes: int) -> np.ndarray:
     return marks
 
 
+def yolo_edges(marks: np.ndarray) -> np.ndarray:
+    """The boxes (n, 4) of `read_yolo`'s rows."""
+    centres, halves = marks[:, 1:3], marks[:, 3:] / 2
+    return np.hstack([centres - halves, centres + halves])
+
+
 def into_window(boxes: np.ndarray, window: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The boxes as a crop to `window` sees them, and which are at least half inside it."""
     moved = (boxes - np.tile(window[:2], 2)) / np.tile(window[2:] - window[:2], 2)

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from eyelib.data.boxes import EDGES, read_yolo
+from eyelib.data.boxes import EDGES, read_yolo, yolo_edges
 from eyelib.data.folders import locate
 from eyelib.data.grade_tables import graded_manifest, read_table
 from eyelib.data.manifest import Manifest, checksum
@@ -44,9 +44,9 @@ def read_idrid(folder: Path) -> Manifest:
         marks = np.empty((0, 5)) if found is None else found
         disc = marks[marks[:, 0] == OPTIC_DISC]
         discs.append((found is not None, *(disc[0, 1:3] if len(disc) else [np.nan] * 2)))
-        for kind, x, y, width, height in marks[marks[:, 0] != OPTIC_DISC]:
-            corners = x - width / 2, y - height / 2, x + width / 2, y + height / 2
-            boxes.append((name, int(kind) - 1, *corners))
+        lesions = marks[marks[:, 0] != OPTIC_DISC]
+        for kind, edges in zip(lesions[:, 0], yolo_edges(lesions), strict=True):
+            boxes.append((name, int(kind) - 1, *edges))
     table = eyes.table.join(pd.DataFrame(discs, columns=["annotated", "disc_x", "disc_y"]))
     return replace(eyes, table=table, boxes=pd.DataFrame(boxes, columns=["id", "kind", *EDGES]))
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import pandas as pd
 
 from eyelib.data import checks
-from eyelib.data.boxes import EDGES, read_yolo
+from eyelib.data.boxes import EDGES, read_yolo, yolo_edges
 from eyelib.data.description import Description, described, description_files
 from eyelib.data.folders import read_class_folders
 from eyelib.data.groups import find_groups
@@ -29,10 +29,8 @@ def read_own_data(path: Path) -> Manifest:
     """The manifest of a table, a folder of class folders, or the description of either."""
     source, stated = described(path)
     if source.is_dir():
-        root, (rows, problems) = (
-            source,
-            read_class_folders(source, stated.columns.get("patient") != ""),
-        )
+        root = source
+        rows, problems = read_class_folders(source, stated.columns.get("patient") != "")
         rows = rows.drop(columns="split", errors="ignore") if "split" in stated.columns else rows
     else:
         root, rows = source.parent, _rows_of_table(source, stated)
@@ -117,9 +115,8 @@ def _boxes(
             kind = "These box files can't be read as lines of `class x y width height`. Mend them."
             problems.append(Problem(kind, row["where"], f"{row['boxes']} ({error})"))
             continue
-        for number, x, y, width, height in marks:
-            corners = x - width / 2, y - height / 2, x + width / 2, y + height / 2
-            found.append((row[view], int(number), *corners))
+        for number, edges in zip(marks[:, 0], yolo_edges(marks), strict=True):
+            found.append((row[view], int(number), *edges))
     table = pd.DataFrame(found, columns=["id", "kind", *EDGES]).sort_values("id", kind="stable")
     return table.astype({"kind": int, **dict.fromkeys(EDGES, float)}).reset_index(drop=True)
 

@@ -24,7 +24,7 @@ VALID_FOR = timedelta(days=365)
 
 
 def make_key_folder(folder: Path) -> None:
-    """A new, private folder."""
+    """A new, private folder. Even hidden files are refused: it might be a git repository."""
     if folder.is_file() or any(folder.glob("*")):
         raise EyelibError(f"{folder} isn't empty. Name a new folder, so no key is replaced.")
     make_private(folder)

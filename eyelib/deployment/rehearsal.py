@@ -19,7 +19,7 @@ from eyelib.deployment.processes import free_port, last_lines
 from eyelib.deployment.study import CA, SITES, STUDY, Study, read_study
 from eyelib.errors import EyelibError
 from eyelib.experiments.cohort import cohort_table
-from eyelib.storage import write_bytes
+from eyelib.storage import refuse_filled, write_bytes
 
 NAMES = ("site 1", "site 2", "site 3")
 TABLE = "images.csv"
@@ -72,8 +72,7 @@ def set_stage(root: Path, manifest: Manifest, size: str, settings: dict[str, str
 
 def rehearse(manifest: Manifest, out: Path, size: str, settings: dict[str, str]) -> None:
     """Train into the new folder `out`. The sites' memory is thrown away, so it can't resume."""
-    if out.is_file() or any(out.glob("[!.]*")):
-        raise EyelibError(f"{out} isn't empty. A rehearsal needs a new `--out`.")
+    refuse_filled(out, "A rehearsal needs a new `--out`.")
     os.environ.setdefault("OMP_NUM_THREADS", str(max(1, (os.cpu_count() or 1) // len(NAMES))))
     with ExitStack() as stack:
         root = Path(stack.enter_context(TemporaryDirectory()))

@@ -75,9 +75,8 @@ def teacher_task(manifest: Manifest, settings: Settings, given: np.ndarray | Non
 
     A real site has `given` each row its fold.
     """
-    usual = (
-        settings if manifest.own else settings.but(split_by="group")
-    )  # one cache for both splits
+    # One cache serves both splits of a public set.
+    usual = settings if manifest.own else settings.but(split_by="group")
     folds = cohort_table(manifest, usual)["fold"].to_numpy() if given is None else given
     known: dict[int, Tensor] = {}
 

@@ -182,6 +182,7 @@ STUDIES = {
             "cnn": _grades(only_network="cnn"),
             # Frozen, the ViT would be only a probe beside a CNN that learns.
             "vit": _grades(4, only_network="vit", trains="heads", rank=8),
+            "other_seed": _grades(seed=1),
         },
         _m1_to_m4("deepdrid")
         | {
@@ -190,6 +191,7 @@ STUDIES = {
             "M3 over the mean of two views": ("deepdrid/m3", "deepdrid/m1+deepdrid/disc"),
             "M3 over the CNN alone": ("deepdrid/m3", "deepdrid/cnn"),
             "M3 over the ViT alone": ("deepdrid/m3", "deepdrid/vit"),
+            "nothing: one seed over another": ("deepdrid/m3", "deepdrid/other_seed"),
         },
         ("kappa", "accuracy"),
     ),

@@ -69,11 +69,14 @@ def test_a_book_is_executed_and_needs_nothing_from_the_web(project):
         assert "Running one.ipynb" not in result.stdout
 
 
-def test_a_failing_cell_fails_the_build(project):
-    write_chapter(project, "one", "1 / 0")
+@pytest.mark.parametrize(
+    ("code", "said"), [("1 / 0", "failed in this cell"), ("import os; os._exit(1)", "was killed")]
+)
+def test_a_failing_cell_fails_the_build(project, code, said):
+    write_chapter(project, "one", code)
     result = build_book(project)
     assert result.returncode != 0
-    assert "one.ipynb failed in this cell" in result.stderr
+    assert f"eyelib: one.ipynb {said}" in result.stderr
 
 
 MEET = """
