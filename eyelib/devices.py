@@ -52,7 +52,8 @@ def describe_hardware(device: str) -> str:
     if device == "cuda":
         return torch.cuda.get_device_name()
     processor = f"{platform.system()} {platform.machine()}"
-    return f"{processor}, {'MPS' if device == 'mps' else f'{torch.get_num_threads()} CPU threads'}"
+    threads = f"{torch.get_num_threads()} CPU thread{'s' * (torch.get_num_threads() > 1)}"
+    return f"{processor}, {'MPS' if device == 'mps' else threads}"
 
 
 @contextmanager

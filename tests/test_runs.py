@@ -80,8 +80,8 @@ def test_the_readme_repeats_the_recorded_scores(repository):
     for part, scores in load_run(repository / "results/octdl/federated").record["metrics"].items():
         row = "| {images} | {accuracy:.3f} | {macro_f1:.3f} | {auc:.3f} |".format(**scores)
         assert f"| {part.title()} {row}" in readme
-    for name in ("DeepDRiD", "IDRiD"):
-        run = load_run(repository / "results" / name.lower() / "m3")
+    for name, study in {"DeepDRiD": "deepdrid_full", "IDRiD": "idrid"}.items():
+        run = load_run(repository / "results" / study / "m3")
         for part, scores in run.record["metrics"].items():
             row = "| {images} | {kappa:.3f} | {accuracy:.3f} |".format(**scores)
             boxes = f" {scores['ap50']:.3f} |" if "ap50" in scores else " |"

@@ -3,6 +3,7 @@
 import ast
 import inspect
 import json
+import textwrap
 from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
 from typing import Any
@@ -149,7 +150,7 @@ def _settings_among(parameters: dict[str, object]) -> dict[str, object]:
 
 def show_source(code: Callable[..., object]) -> Code:
     """The real source of a function or a class, highlighted."""
-    return Code(inspect.getsource(code), language="python")
+    return Code(textwrap.dedent(inspect.getsource(code)), language="python")
 
 
 def score_table(

@@ -58,6 +58,21 @@ def show_study(name: str, results: object = None) -> pd.DataFrame | None:
     return scores.rename_axis(columns=f"{study.measures[0]}. {title}")
 
 
+def show_mixes() -> None:
+    """Each fold's two mixing weights, as Adam learnt them and as the swarm set them."""
+    setters = {"m3_fewer_eyes": ("Adam (M3)", "o"), "m4": ("the swarm (M4)", "^")}
+    axes = plots.panels("Recorded on five folds", 2, height=4.2)
+    for ax, study in zip(axes, ("deepdrid", "lesions"), strict=True):
+        for variant, (label, marker) in setters.items():
+            runs = recorded_folds(results_folder() / study / variant).values()
+            mixes = pd.DataFrame([run.record["mix"] for run in runs])
+            ax.plot("macula", "cnn", marker, data=mixes, label=label, alpha=0.8, clip_on=False)
+        eyes = sum(len(run.predictions) for run in runs)
+        ax.set(title=f"{TITLES[STUDIES[study].dataset]}, {eyes} eyes", xlim=(0, 1), ylim=(0, 1))
+        ax.set(xlabel="the macula's weight", ylabel="the CNN's weight")
+    ax.figure.legend(handles=ax.lines, loc="outside upper right", ncols=2, frameon=False)
+
+
 def show_privacy_curve(results: object = None) -> None:
     """Out-of-fold scores against the epsilon that was spent, beside the paper's method."""
     folder, rows = chosen_results(results), {}

@@ -113,7 +113,7 @@ def run_rounds(
         bar.update()
 
     if done := len(progress.history):
-        print(f"{title}: reusing {done} round(s) that ran earlier with the same settings and data.")
+        print(f"{title}: reusing an earlier run with these settings and data, up to round {done}.")
     with tqdm(desc=title, total=progress.rounds, initial=done, leave=False, unit="round") as bar:
         if POOL in learners:
             train_pooled(learners[POOL], progress, end_of_round)

@@ -128,7 +128,7 @@ def test_reuse_repeats_no_round_and_never_serves_other_settings(
     again = train(phantom, smoke, reuse=True)
     assert same_bits(again, trained)
     assert again.history.equals(trained.history)
-    assert "reusing 2 round(s)" in capsys.readouterr().out
+    assert "up to round 2." in capsys.readouterr().out
 
 
 def test_the_teachers_head_is_federated_too(phantom, smoke):
