@@ -20,6 +20,7 @@ from eyelib.reproduction.verdicts import (
 )
 
 Claim = tuple[str, str, Finding, str]  # what, the paper's figure, our finding, how ours differs
+ON_DEEPDRID, ON_IDRID = "DeepDRiD at 128 px", "IDRiD at 160 px"
 RUNGS = {
     "A second view (M2)": "M2 over M1",
     "Cross-attention (M3)": "M3 over M2",
@@ -85,10 +86,10 @@ def mvcavit_scores(results: Path) -> Iterator[Claim]:
         measure = name if name == "accuracy" else f"weighted_{name}"
         found, how = judge_score(results, "drtid/m4", measure, stated), "Guessed networks"
         if found.verdict == NOT_RUN:
-            found, how = judge_score(results, "deepdrid/m3", measure, None), "M3 on DeepDRiD"
+            found, how = judge_score(results, "deepdrid/m4", measure, None), ON_DEEPDRID
         yield name.capitalize(), f"{stated}", found, how
-    found = judge_score(results, "idrid/m3", "iou_matched", None)
-    how = "Its boxes aren't public. Chapter 9 scores ours, on IDRiD."
+    found = judge_score(results, "lesions/m4", "iou_matched", None)
+    how = f"Its boxes aren't public. {ON_IDRID}, over the lesions that a box touches."
     yield "IoU", f"{LADDER['IoU'][-1]}", found, how
     yield "IoU in every class", "over 0.85", Finding("", NOT_CHECKABLE), "Likewise"
     listed = Finding("3,100 images, with no boxes", NOT_SUPPORTED)
@@ -105,17 +106,17 @@ def mvcavit_scores(results: Path) -> Iterator[Claim]:
 
 def mvcavit_gains(results: Path) -> Iterator[Claim]:
     """Each step from M1 to M4, and training both tasks together."""
-    on_idrid = "IDRiD at 160 px. A lesion out of view is a miss, and false boxes cost nothing."
+    explained = f"{ON_IDRID}. A lesion out of view is a miss, and false boxes cost nothing."
     for step, (rung, name) in enumerate(RUNGS.items()):
         gain = LADDER["accuracy"][step + 1] - LADDER["accuracy"][step]
         found, how = judge_gain(results, "drtid", name, "accuracy", gain), "Guessed networks"
         if found.verdict == NOT_RUN:
-            found, how = judge_gain(results, "deepdrid", name, "accuracy", gain), "DeepDRiD"
+            found, how = judge_gain(results, "deepdrid", name, "accuracy", gain), ON_DEEPDRID
         yield f"{rung} raises accuracy", f"{gain:+.3f}", found, how
         gain = LADDER["IoU"][step + 1] - LADDER["IoU"][step]
         found = judge_gain(results, "lesions", name, "iou_all", gain)
-        yield f"{rung} raises IoU", f"{gain:+.3f}", found, "IDRiD at 160 px" if step else on_idrid
+        yield f"{rung} raises IoU", f"{gain:+.3f}", found, ON_IDRID if step else explained
     for task, measure, title in [("grades", "macro_f1", "F1"), ("boxes", "iou_all", "IoU")]:
         gain = JOINT_GAINS[title]
         found = judge_gain(results, f"joint_{task}", f"joint over {task} alone", measure, gain)
-        yield f"Joint training raises {title}", f"{gain:+.3f}", found, "IDRiD at 160 px"
+        yield f"Joint training raises {title}", f"{gain:+.3f}", found, ON_IDRID

@@ -63,11 +63,11 @@ def _searched(minutes: float = 11, **changes: object) -> Variant:
     return replace(_small(minutes, **changes), searches_rate=True)
 
 
-def _grades(minutes: float = 1.2, **changes: object) -> Variant:
+def _grades(minutes: float = 1.5, **changes: object) -> Variant:
     return Variant(minutes, changes, economy=SMALL_VIEWS | {"image_size": 128})
 
 
-def _lesions(minutes: float = 1.6, **changes: object) -> Variant:
+def _lesions(minutes: float = 2.2, **changes: object) -> Variant:
     return Variant(minutes, changes, economy=SMALL_VIEWS | {"image_size": 160})
 
 
