@@ -91,7 +91,7 @@ def mvcavit_scores(results: Path) -> Iterator[Claim]:
     found = judge_score(results, "lesions/m4", "iou_matched", None)
     how = f"Its boxes aren't public. {ON_IDRID}, over the lesions that a box touches."
     yield "IoU", f"{LADDER['IoU'][-1]}", found, how
-    yield "IoU in every class", "over 0.85", Finding("", NOT_CHECKABLE), "Likewise"
+    yield "IoU in every class", "over 0.85", Finding("", NOT_CHECKABLE), "No public boxes"
     listed = Finding("3,100 images, with no boxes", NOT_SUPPORTED)
     yield "DRTiD's contents", "3,100 pairs, with boxes", listed, "By its publisher's description"
     found = judge_cost(results, ["million parameters", "GFLOPs for an eye"], INCONCLUSIVE)

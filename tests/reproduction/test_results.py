@@ -8,8 +8,10 @@ import pytest
 from sklearn import metrics as sk
 
 from eyelib.recorded import recorded_folds, recorded_outcomes
+from eyelib.reproduction.claims import RUNGS
 from eyelib.reproduction.listing import VARIANTS
 from eyelib.reproduction.studies import STUDIES
+from eyelib.reproduction.tables import contrast
 from eyelib.reproduction.verdicts import judge_f1, on_a_gain, on_a_score
 from eyelib.resampling import BOX_MEASURES, Outcomes, interval, observed
 from eyelib.runs import load_run
@@ -81,6 +83,14 @@ def test_the_readme_repeats_the_five_fold_scores(repository, name):
     found = [interval(recorded_outcomes(RESULTS / name), m) for m in ("accuracy", "macro_f1")]
     row = " | ".join("{mean:.3f} ({low:.3f} to {high:.3f})".format(**one) for one in found)
     assert row in (repository / "README.md").read_text(encoding="utf-8")
+
+
+@pytest.mark.parametrize(("step", "name"), RUNGS.items())
+def test_the_readme_repeats_the_gains_from_m1_to_m4(repository, step, name):
+    asked = {"deepdrid": "accuracy", "lesions": "iou_all"}
+    found = [contrast(RESULTS, study, name, measure) for study, measure in asked.items()]
+    row = " | ".join("{mean:+.3f} ({low:+.3f} to {high:+.3f})".format(**one) for one in found)
+    assert f"| {step} | {row} |" in (repository / "README.md").read_text(encoding="utf-8")
 
 
 def test_the_results_stay_small():
