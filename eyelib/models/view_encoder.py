@@ -48,7 +48,7 @@ class ViewEncoder(nn.Module):
         self.vit_tokens = nn.Sequential(nn.Linear(vit.embed_dim, WIDTH), nn.LayerNorm(WIDTH))
         self.fine = _fine_layers(channels[2] + channels[3]) if for_boxes else None
         # Otherwise each step would lay these kernels out afresh, to suit `_channels_last` grids.
-        for weights in [*cnn.layer3.parameters(), *cnn.layer4.parameters()]:
+        for weights in [*self.cnn.layer3.parameters(), *self.cnn.layer4.parameters()]:
             weights.data = _channels_last(weights.data) if weights.ndim == 4 else weights.data
 
     def lower(self, images: Tensor) -> Lower:

@@ -196,11 +196,7 @@ STUDIES = {
         ("kappa", "accuracy"),
     ),
     "deepdrid_full": Study(
-        "Paper 2's grader at full size: what do more pixels give?",
-        "deepdrid",
-        {"m3": Variant(25)},
-        {"384 px over 128 px": ("deepdrid_full/m3", "deepdrid/m3")},
-        ("kappa", "accuracy"),
+        "Paper 2's grader at full size", "deepdrid", {"m3": Variant(25)}, measures=("kappa",)
     ),
     "idrid": Study(
         "Paper 2's model with boxes, and its heat maps",

@@ -98,7 +98,7 @@ def test_an_interrupted_study_resumes_in_any_order_to_the_same_record(home, tmp_
     assert "1 of 5" in capsys.readouterr().out
     assert finished(tmp_path / "results", "drtid/m1") == []
     assert reproduce(tmp_path, "drtid/m1") == 0
-    assert "reusing 1 round" in capsys.readouterr().out
+    assert "up to round 1." in capsys.readouterr().out
     assert contents(tmp_path / "results/drtid/m1") == contents(home / "results/drtid/m1")
 
 
