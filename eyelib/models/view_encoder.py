@@ -48,8 +48,9 @@ class ViewEncoder(nn.Module):
         self.vit_tokens = nn.Sequential(nn.Linear(vit.embed_dim, WIDTH), nn.LayerNorm(WIDTH))
         self.fine = _fine_layers(channels[2] + channels[3]) if for_boxes else None
         # Otherwise each step would lay these kernels out afresh, to suit `_channels_last` grids.
-        for weights in [*self.cnn.layer3.parameters(), *self.cnn.layer4.parameters()]:
-            weights.data = _channels_last(weights.data) if weights.ndim == 4 else weights.data
+        for name, weights in cnn.named_parameters():
+            if name.startswith(("layer3.", "layer4.")) and weights.ndim == 4:
+                weights.data = _channels_last(weights.data)
 
     def lower(self, images: Tensor) -> Lower:
         """The ViT, and the CNN as far as its second stage."""
