@@ -24,6 +24,7 @@ test: $(READY)
 
 lab: $(READY)
 	$(BIN)/jupyter lab --ip 127.0.0.1 --LabApp.news_url=None \
+		--MappingKernelManager.transport_encryption=auto \
 		--LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate notebooks
 
 lint: $(READY)

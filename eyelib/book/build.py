@@ -156,12 +156,15 @@ def _execute(job: Job, progress_bar: bool = False) -> str:
     """Run a chapter, write its page, and say how long it took."""
     import papermill
     from nbclient.exceptions import DeadKernelError
+    from traitlets.config import Config as JupyterConfig
 
     notebook, page, parameters, stamp, address = job
-    began = time.perf_counter()
+    began, project = time.perf_counter(), notebook.parents[1]
+    # Otherwise others on this computer could listen to a chapter's outputs, and each kernel warns.
+    private = JupyterConfig({"KernelManager": {"transport_encryption": "auto"}})
     try:
         result = papermill.execute_notebook(
-            notebook, None, parameters, cwd=notebook.parents[1], progress_bar=progress_bar
+            notebook, None, parameters, cwd=project, progress_bar=progress_bar, config=private
         )
     except papermill.PapermillExecutionError as error:
         trace = "\n".join(error.traceback)

@@ -55,6 +55,7 @@ def test_a_book_is_executed_and_needs_nothing_from_the_web(project):
     (project / "_config.yml").write_text(config, encoding="utf-8")
     result = build_book(project)
     assert result.returncode == 0, result.stdout + result.stderr
+    assert "WARNING" not in result.stdout + result.stderr
     page = (project / "_build/html/chapters/one.html").read_text(encoding="utf-8")
     assert "toytoy" in page
     assert "colab.research.google.com/github/owner/name/blob/main/notebooks/one.ipynb" in page
