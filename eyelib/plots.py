@@ -147,13 +147,15 @@ def intervals(tables: dict[str, pd.DataFrame], caption: str) -> None:
     _interval_panels(tables, caption)
 
 
-def gaps(tables: dict[str, pd.DataFrame], caption: str) -> None:
+def gaps(tables: dict[str, pd.DataFrame], caption: str, one_scale: bool = False) -> None:
     """`intervals`, for differences. One that holds 0 is within noise, and its dot is hollow."""
     axes = _interval_panels(tables, caption)
     ends = [0, *(end for ax in axes for end in ax.get_xlim())]
     for ax, table in zip(axes, tables.values(), strict=True):
         ax.set_xlabel(ax.get_xlabel().partition("\n")[0])  # a corrected interval isn't 95% alone
-        ax.set_xlim(min(ends), max(ends))
+        if one_scale:
+            ax.set_xlim(min(ends), max(ends))
+        ax.locator_params("x", nbins=8 // len(axes))  # signed labels are wide
         ax.axvline(0, color="0.3", linewidth=1, zorder=1)
         noise = table["mean"].where((table["low"] <= 0) & (table["high"] >= 0))
         dots = ax.plot(noise, range(len(table)), "o", color="C0", mfc="white", label="within noise")

@@ -15,7 +15,7 @@ from eyelib.recorded import recorded_folds
 from eyelib.reproduction.listing import folds_left, listing
 from eyelib.reproduction.studies import STUDIES, WHOLE
 from eyelib.reproduction.tables import contrast_rows, finished, score_rows
-from eyelib.resampling import interval
+from eyelib.resampling import Outcomes, interval, observed
 from eyelib.runs import load_run
 
 
@@ -46,12 +46,14 @@ def show_study(name: str, results: object = None) -> pd.DataFrame | None:
     study, folder = STUDIES[name], chosen_results(results)
     left = folds_left(folder, name)
     if waiting := sum(map(bool, left.values())):
-        print(f"{waiting} of its {len(left)} variants lack folds. Run: eyelib reproduce {name}")
+        print(f"Not recorded yet: {waiting} of {len(left)} variants. Run: eyelib reproduce {name}")
     scores = score_rows(folder, name, study.measures[0])
-    if scores.empty:
+    own = scores.index.intersection(list(study.variants))
+    if own.empty:
         return None
-    data = recorded_folds(folder / name / scores.index[0])[0].record["data"]
-    title = f"Recorded on {TITLES[study.dataset]}, {sum(data['images'].values()):,} out of fold"
+    data = recorded_folds(folder / name / own[0])[0].record["data"]
+    unit = "eyes" if study.two_views else "images"
+    title = f"Recorded on {TITLES[study.dataset]}, all {sum(data['images'].values()):,} {unit}"
     gaps = {f"gain in {m}": contrast_rows(folder, name, m) for m in study.measures}
     if len(next(iter(gaps.values()))):
         plots.gaps(gaps, title)
@@ -81,21 +83,23 @@ def show_privacy_curve(results: object = None) -> None:
             runs = recorded_folds(folder / name).values()
             spent = max(run.record.get("privacy", {}).get("epsilon", np.inf) for run in runs)
             rows[spent] = {m: interval(models, m) for m in STUDIES["privacy"].measures}
-            images = len(models[0].predictions)
+            answers = models[0].predictions
     if len(rows) < 2:
         print("This study lacks folds. Run: eyelib reproduce privacy")
         return
-    title = f"Recorded on OCTDL, {images:,} images out of fold, with 95% intervals"
+    title = f"Recorded on OCTDL, {len(answers):,} images out of fold, with 95% intervals"
+    guess = Outcomes(answers.assign(predicted=answers["label"].mode()[0]))
     for ax, measure in zip(plots.panels(title, 2), STUDIES["privacy"].measures, strict=True):
         table = pd.DataFrame({spent: row[measure] for spent, row in rows.items()}).T
         curve = table.drop(index=np.inf, errors="ignore")
         ax.plot(curve["mean"], "o-", label="private, heads alone")
         ax.fill_between(curve.index, curve["low"], curve["high"], alpha=0.2)
         for whole in table["mean"][table.index == np.inf]:
-            ax.axhline(whole, color="C1", linestyle="--", label="paper 1, unprotected")
+            ax.axhline(whole, color="C1", linestyle="--", label="the whole method, unprotected")
+        ax.axhline(observed(guess, measure), color="0.3", ls=":", label="the commonest class")
         ax.set(xscale="log", xlabel="epsilon spent", ylabel=measure, ylim=(0, 1))
         ax.xaxis.set_major_formatter("{x:g}")
-    ax.legend(loc="upper right", frameon=False)
+    ax.figure.legend(handles=ax.lines, loc="outside upper center", ncols=3, frameon=False)
 
 
 def in_words(table: pd.DataFrame) -> Styler:

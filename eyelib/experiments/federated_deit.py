@@ -94,7 +94,8 @@ def train(
             learners = {n: private_learner(one, settings, folder) for n, one in learners.items()}
         progress = student_progress(settings, trainable_weights(model))
         keeper = writer or (cached_rounds(manifest, cohort, settings) if reuse else None)
-        seconds = run_rounds(learners, progress, settings.baseline or "Student", keeper)
+        title = settings.baseline or ("Student" if teacher else "Model")
+        seconds = run_rounds(learners, progress, title, keeper)
         trained = replace(untrained, task=task, history=pd.DataFrame(progress.history))
         if writer:
             stages = {"teacher": teacher, "student": trained}

@@ -5,7 +5,15 @@ from pathlib import Path
 
 import pandas as pd
 
-from eyelib.reproduction.stated import GRADING, JOINT_GAINS, LADDER, NAMES, TEST_AUC, TEST_SCORES
+from eyelib.reproduction.stated import (
+    GRADING,
+    JOINT_GAINS,
+    LADDER,
+    NAMES,
+    OCTDL_IMAGES,
+    TEST_AUC,
+    TEST_SCORES,
+)
 from eyelib.reproduction.verdicts import (
     INCONCLUSIVE,
     NOT_CHECKABLE,
@@ -35,28 +43,36 @@ def claim_table(claims: Iterator[Claim]) -> pd.DataFrame:
 
 
 def deit_scores(results: Path) -> Iterator[Claim]:
-    """Paper 1's headline figures, and the statements that arithmetic or a data sheet can check."""
+    """Paper 1's headline figures."""
     for data, run, by_image in [
         ("OCTDL", "octdl/federated", "split/by_image"),
         ("Eye Disease", "eye_disease/federated", "eye_disease/by_image"),
     ]:
-        printed = TEST_SCORES[data]
-        f1, auc, how = printed["f1"]["proposed"], TEST_AUC[data], "A tiny trunk, split by group"
+        f1, auc = TEST_SCORES[data]["f1"]["proposed"], TEST_AUC[data]
+        how = "ViT-Tiny, split by group"
         yield f"{data} test F1", f"{f1}", judge_score(results, run, "weighted_f1", f1), how
         yield f"{data} test AUC", f"{auc}", judge_score(results, run, "auc", auc), how
         found = judge_score(results, by_image, "weighted_f1", f1)
-        how = "A tiny trunk" + ", at 128 px" * (data == "OCTDL")
+        how = "ViT-Tiny" + ", at 128 px" * (data == "OCTDL")
         yield f"{data} test F1, split by image", f"{f1}", found, how
+
+
+def deit_statements() -> Iterator[Claim]:
+    """What arithmetic, a data sheet or paper 1's own algorithm can check."""
+    for data, printed in TEST_SCORES.items():
+        f1 = printed["f1"]["proposed"]
         fits = {name: judge_f1(**row) for name, row in printed.to_dict("index").items()}
         how = "Arithmetic, if all three are averaged alike"
-        yield f"{data}: F1 fits precision and recall", f"{f1}", fits.pop("proposed"), how
+        yield f"Its F1 on {data} fits its precision and recall", f"{f1}", fits.pop("proposed"), how
         misfits = sum(found.verdict == NOT_SUPPORTED for found in fits.values())
         found = Finding(f"{misfits} of {len(fits)} don't", NOT_SUPPORTED if misfits else SUPPORTED)
-        yield f"{data}: the same for the baselines", "", found, how
-    guess = Finding(f"a guess gets {5 / 7:.2f}", INCONCLUSIVE)
-    yield "Top-5 accuracy shows robustness", "1.00", guess, "Five answers, of seven classes"
+        yield f"Each baseline's F1 on {data} does too", "", found, how
+    share = sum(sorted(OCTDL_IMAGES)[-5:]) / sum(OCTDL_IMAGES)
+    guess = Finding(f"a guess gets {share:.2f}", INCONCLUSIVE)
+    how = "The guess always names the five commonest of OCTDL's seven classes"
+    yield "Top-5 accuracy shows robustness", "1.00", guess, how
     listed = Finding("500 are published", NOT_SUPPORTED)
-    yield "Myopia's images in Eye Disease", "507", listed, "By the data set's listing"
+    yield "Eye Disease has this many images of myopia", "507", listed, "By the data set's listing"
     how = "Algorithm 1 has no encryption and no noise, so it gives no guarantee"
     yield "Federated averaging makes it secure", "no test", Finding("", NOT_SUPPORTED), how
 
@@ -81,7 +97,7 @@ def deit_leads(results: Path, data: str = "OCTDL") -> Iterator[Claim]:
 
 
 def mvcavit_scores(results: Path) -> Iterator[Claim]:
-    """Paper 2's headline figures and costs."""
+    """Paper 2's headline figures."""
     for name, stated in GRADING.items():
         measure = name if name == "accuracy" else f"weighted_{name}"
         found, how = judge_score(results, "drtid/m4", measure, stated), "Guessed networks"
@@ -89,9 +105,13 @@ def mvcavit_scores(results: Path) -> Iterator[Claim]:
             found, how = judge_score(results, "deepdrid/m4", measure, None), ON_DEEPDRID
         yield name.capitalize(), f"{stated}", found, how
     found = judge_score(results, "lesions/m4", "iou_matched", None)
-    how = f"Its boxes aren't public. {ON_IDRID}, over the lesions that a box touches."
+    how = f"Its boxes aren't public. Ours is iou_matched, on {ON_IDRID}."
     yield "IoU", f"{LADDER['IoU'][-1]}", found, how
     yield "IoU in every class", "over 0.85", Finding("", NOT_CHECKABLE), "No public boxes"
+
+
+def mvcavit_statements(results: Path) -> Iterator[Claim]:
+    """What paper 2 says of its data and its costs."""
     listed = Finding("3,100 images, with no boxes", NOT_SUPPORTED)
     yield "DRTiD's contents", "3,100 pairs, with boxes", listed, "By its publisher's description"
     found = judge_cost(results, ["million parameters", "GFLOPs for an eye"], INCONCLUSIVE)
@@ -100,13 +120,12 @@ def mvcavit_scores(results: Path) -> Iterator[Claim]:
     found = judge_cost(results, ["MB to predict", "ms to predict"], NOT_CHECKABLE)
     how = "Not its RTX 2060: chapter 11 names our device. We count only tensors."
     yield "Memory and speed", "3,400 MB; 115 ms", found, how
-    found = judge_cost(results, ["ms to learn"], NOT_CHECKABLE)
+    found = Finding("", NOT_CHECKABLE)
     yield "Training time scales well with size", "a chart", found, "It doesn't say what was timed"
 
 
 def mvcavit_gains(results: Path) -> Iterator[Claim]:
     """Each step from M1 to M4, and training both tasks together."""
-    explained = f"{ON_IDRID}. A lesion out of view is a miss, and false boxes cost nothing."
     for step, (rung, name) in enumerate(RUNGS.items()):
         gain = LADDER["accuracy"][step + 1] - LADDER["accuracy"][step]
         found, how = judge_gain(results, "drtid", name, "accuracy", gain), "Guessed networks"
@@ -115,7 +134,7 @@ def mvcavit_gains(results: Path) -> Iterator[Claim]:
         yield f"{rung} raises accuracy", f"{gain:+.3f}", found, how
         gain = LADDER["IoU"][step + 1] - LADDER["IoU"][step]
         found = judge_gain(results, "lesions", name, "iou_all", gain)
-        yield f"{rung} raises IoU", f"{gain:+.3f}", found, ON_IDRID if step else explained
+        yield f"{rung} raises IoU", f"{gain:+.3f}", found, ON_IDRID
     for task, measure, title in [("grades", "macro_f1", "F1"), ("boxes", "iou_all", "IoU")]:
         gain = JOINT_GAINS[title]
         found = judge_gain(results, f"joint_{task}", f"joint over {task} alone", measure, gain)

@@ -7,6 +7,8 @@ def _test_scores(**rows: tuple[float, float, float]) -> pd.DataFrame:
     return pd.DataFrame(rows, index=["f1", "precision", "recall"]).T
 
 
+OCTDL_IMAGES = (1231, 147, 155, 332, 22, 101, 76)  # in each class (Kulyabin et al., 2024)
+
 # Borno et al. (2025), Tables 2 and 3
 TEST_AUC = {"OCTDL": 0.9924, "Eye Disease": 0.9854}
 TEST_SCORES = {

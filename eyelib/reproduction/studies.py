@@ -40,13 +40,18 @@ class Study:
         sides = [side for pair in self.contrasts.values() for side in pair]
         return list(dict.fromkeys(run for side in sides for run in runs_of(side)))
 
+    @property
+    def two_views(self) -> bool:
+        """Whether it trains paper 2's model."""
+        return self.dataset not in ("octdl", "eye_disease")
+
     def settings(self, variant: str, size: str = "full") -> Settings | TwoViewSettings:
         """The settings of a variant's fold 0, before any search for its rate."""
         own = self.variants[variant]
         changes = (own.economy if size == "full" else {}) | own.changes
-        if self.dataset in ("octdl", "eye_disease"):
-            return settings_for(size, **changes)
-        return two_view_settings(size, self.dataset == "idrid", **changes)
+        if self.two_views:
+            return two_view_settings(size, self.dataset == "idrid", **changes)
+        return settings_for(size, **changes)
 
 
 def runs_of(side: Side) -> list[str]:

@@ -7,6 +7,7 @@ import pandas as pd
 from eyelib.errors import EyelibError
 from eyelib.fold_tests import by_fold, mcnemar, t_interval, wilcoxon
 from eyelib.recorded import recorded_folds, recorded_outcomes
+from eyelib.reproduction.listing import variants_of
 from eyelib.reproduction.studies import ALL_FOLDS, STUDIES, Side, runs_of
 from eyelib.resampling import BOX_MEASURES, Outcomes, difference, interval
 
@@ -23,12 +24,12 @@ def finished(results: Path, side: Side) -> list[Outcomes]:
 
 
 def score_rows(results: Path, study: str, measure: str) -> pd.DataFrame:
-    """Each finished variant's `mean`, `low` and `high`, and how far its validation curve moved."""
+    """Each finished run's `mean`, `low`, `high` and `late_gain`, with other studies' rivals."""
     rows = {}
-    for variant in STUDIES[study].variants:
-        if models := finished(results, f"{study}/{variant}"):
-            gain = late_gain(results / study / variant)
-            rows[variant] = interval(models, measure) | {"late gain": gain}
+    for run in variants_of([study]):
+        if models := finished(results, run):
+            gain = {"late gain": late_gain(results / run)}
+            rows[run.removeprefix(f"{study}/")] = interval(models, measure) | gain
     return pd.DataFrame.from_dict(rows, "index", columns=["mean", "low", "high", "late gain"])
 
 

@@ -78,7 +78,9 @@ def test_each_recorded_run_has_its_studys_settings(name):
         assert wanted.items() <= run.record["settings"].items()
 
 
-@pytest.mark.parametrize("name", ["parts/whole", "split/by_image", "privacy/epsilon_8"])
+@pytest.mark.parametrize(
+    "name", ["parts/whole", "split/by_image", "privacy/epsilon_8", "privacy/epsilon_1000"]
+)
 def test_the_readme_repeats_the_five_fold_scores(repository, name):
     found = [interval(recorded_outcomes(RESULTS / name), m) for m in ("accuracy", "macro_f1")]
     row = " | ".join("{mean:.3f} ({low:.3f} to {high:.3f})".format(**one) for one in found)
