@@ -55,8 +55,7 @@ def add_fold(folder: Path, run: Run, boxes: pd.DataFrame | None = None) -> None:
     before = recorded_folds(folder)
     folds = dict(sorted((before | {run.record["settings"]["fold"]: run}).items()))
     predictions = pd.concat([one.predictions for one in folds.values()], ignore_index=True)
-    rounded = predictions.filter(regex="^p_").map(_shortened)
-    predictions = predictions.assign(**rounded)
+    predictions = predictions.assign(**_compact(predictions.filter(regex="^p_")))
     folder.mkdir(parents=True, exist_ok=True)
     if boxes is not None:
         boxes = pd.concat([recorded_outcomes(folder).boxes if before else None, boxes])
@@ -66,6 +65,13 @@ def add_fold(folder: Path, run: Run, boxes: pd.DataFrame | None = None) -> None:
     histories = [one.history.assign(fold=fold) for fold, one in folds.items()]
     write_table(folder / HISTORY, pd.concat(histories).round(6))
     write_record(folder, _summary([one.record for one in folds.values()], predictions, boxes))
+
+
+def _compact(chances: pd.DataFrame) -> pd.DataFrame:
+    """Fewer digits, except in rows where the likeliest class would then tie with another."""
+    short = chances.map(_shortened)
+    tied = short.eq(short.max(axis=1), axis=0).sum(axis=1) > 1
+    return short.mask(tied, chances, axis=0)
 
 
 def _shortened(chance: float) -> float:

@@ -104,6 +104,6 @@ def show_privacy_curve(results: object = None) -> None:
 
 def in_words(table: pd.DataFrame) -> Styler:
     """A table of sentences, set flush left and shown whole."""
-    look = "text-align: left; vertical-align: top; padding: 0.3em 0.5em; font-size: 0.85em"
+    look = "text-align: left; vertical-align: top; padding: 0.3em 0.35em; font-size: 0.85em"
     cells = {"selector": "th, td", "props": f"{look}; border-bottom: 1px solid #8885"}
     return table.style.hide().format(escape="html").set_table_styles([cells]).set_uuid("words")

@@ -14,7 +14,7 @@ from eyelib.cli import main
 from eyelib.data import drtid, eye_disease
 from eyelib.errors import Diverged, EyelibError
 from eyelib.experiments.reopen import open_run
-from eyelib.recorded import recorded_folds, recorded_outcomes
+from eyelib.recorded import add_fold, recorded_folds, recorded_outcomes
 from eyelib.reproduction import claims, rate_search, running
 from eyelib.reproduction.listing import variants_of
 from eyelib.reproduction.studies import STUDIES, runs_of
@@ -67,6 +67,16 @@ def test_every_eye_is_recorded_once_as_its_own_fold_predicted_it(home):
     third = recorded_folds(run.folder)[3]
     assert third.record == runs[3].record
     pd.testing.assert_frame_equal(third.history, runs[3].history, atol=1e-6)
+
+
+def test_recording_keeps_an_answer_that_wins_by_a_hair(home, tmp_path):
+    run = load_run(next(home.glob("runs/*/drtid/m1/*")))
+    close = {f"p_{grade}": 0.2 + (4e-7 if grade == 3 else -1e-7) for grade in range(5)}
+    table = run.predictions.assign(**close, label="3", predicted="3")
+    add_fold(tmp_path, replace(run, predictions=table))
+    recorded = load_run(tmp_path)
+    assert set(recorded.predictions.filter(regex="^p_").idxmax(axis=1)) == {"p_3"}
+    assert recorded.record["metrics"]["test"]["accuracy"] == 1
 
 
 def test_what_is_done_is_skipped_and_a_different_run_is_never_mixed_in(home, monkeypatch, capsys):
