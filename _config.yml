@@ -33,6 +33,7 @@ sphinx:
     add_module_names: false
     autodoc_member_order: bysource
     autodoc_typehints: none
+    autodoc_preserve_defaults: true
     autodoc_inherit_docstrings: false
     toc_object_entries: false
     html_static_path: [_static]

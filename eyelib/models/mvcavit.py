@@ -13,8 +13,8 @@ from eyelib.models.view_encoder import WIDTH, Features, Lower, ViewEncoder
 class Outputs(NamedTuple):
     """What the model makes of a batch of eyes."""
 
-    grades: Tensor  # logits (B, grades)
-    proposals: Proposals | None  # (B, views, cells, ...), if the model draws boxes
+    grades: Tensor  #: logits (B, grades)
+    proposals: Proposals | None  #: (B, views, cells, ...), if the model draws boxes
 
 
 class CrossAttention(nn.Module):
