@@ -4,6 +4,7 @@ from pathlib import Path
 
 from eyelib.reproduction import claims
 from eyelib.reproduction.stated import TEST_SCORES
+from eyelib.reproduction.studies import STUDIES
 from eyelib.reproduction.tables import contrast, contrast_rows, finished
 from eyelib.resampling import observed
 
@@ -23,7 +24,7 @@ def test_a_split_by_image_doesnt_close_the_gap_to_the_paper():
 
 def test_the_seed_moves_kappa_further_than_paper_2s_parts():
     gaps = contrast_rows(RESULTS, "deepdrid", "kappa")["mean"].abs()
-    parts = [*claims.RUNGS.values(), "M3 over the CNN alone"]
+    parts = [*claims.RUNGS.values(), "M3 over the CNN alone", "M3 over the ViT alone"]
     assert gaps[parts].max() < gaps["nothing: one seed over another"]
 
 
@@ -31,6 +32,14 @@ def test_the_second_view_finds_more_lesions_and_outlines_them_no_better():
     steps = set(claims.RUNGS.values())
     assert steps & set(beyond_noise("lesions", "iou_all")) == {"M2 over M1"}
     assert "M2 over M1" not in beyond_noise("lesions", "iou_matched")
+
+
+def test_neither_task_gains_from_the_other():
+    for study in ("joint_grades", "joint_boxes"):
+        for measure in STUDIES[study].measures:
+            (gain,) = contrast_rows(RESULTS, study, measure).itertuples()
+            assert gain.low < 0
+            assert study == "joint_grades" or gain.mean < 0
 
 
 def test_paper_2s_other_gains_in_iou_are_less_than_stated_and_those_in_grading_are_open():
