@@ -87,6 +87,13 @@ def test_the_readme_repeats_the_five_fold_scores(repository, name):
     assert row in (repository / "README.md").read_text(encoding="utf-8")
 
 
+@pytest.mark.parametrize("part", ["LoRA", "the second scale", "distillation"])
+def test_the_readme_repeats_the_gains_of_paper_1s_parts(repository, part):
+    gain = contrast(RESULTS, "parts", part, "macro_f1")
+    row = "| {} | {mean:+.3f} ({low:+.3f} to {high:+.3f}) |".format(part, **gain)
+    assert row.lower() in (repository / "README.md").read_text(encoding="utf-8").lower()
+
+
 @pytest.mark.parametrize(("step", "name"), RUNGS.items())
 def test_the_readme_repeats_the_gains_from_m1_to_m4(repository, step, name):
     asked = {"deepdrid": "accuracy", "lesions": "iou_all"}
