@@ -18,7 +18,7 @@ def beyond_noise(study, measure):
 def test_lora_is_the_one_part_of_paper_1_with_a_clear_gain():
     assert beyond_noise("parts", "macro_f1") == ["LoRA"]
     gains = contrast_rows(RESULTS, "parts", "macro_f1")["mean"]
-    assert (gains[["LoRA", "the second scale", "distillation"]] > 0).all()
+    assert (gains[["LoRA", "the second scale", "weighted sampling", "distillation"]] > 0).all()
 
 
 def test_a_split_by_image_doesnt_close_the_gap_to_the_paper():

@@ -87,7 +87,7 @@ def test_the_readme_repeats_the_five_fold_scores(repository, name):
     assert row in (repository / "README.md").read_text(encoding="utf-8")
 
 
-@pytest.mark.parametrize("part", ["LoRA", "the second scale", "distillation"])
+@pytest.mark.parametrize("part", ["LoRA", "the second scale", "weighted sampling", "distillation"])
 def test_the_readme_repeats_the_gains_of_paper_1s_parts(repository, part):
     gain = contrast(RESULTS, "parts", part, "macro_f1")
     row = "| {} | {mean:+.3f} ({low:+.3f} to {high:+.3f}) |".format(part, **gain)
