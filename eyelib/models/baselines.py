@@ -118,5 +118,8 @@ def _from_transformers(repository: str, config: dict[str, Any], pretrained: bool
             f"Can't get the pretrained weights '{repository}'. Connect to huggingface.co and try "
             "again, or copy a Hugging Face cache (HF_HOME) that holds them."
         ) from error
+    if config["model_type"] == "dinov2":
+        # They are resized in every pass, and CUDA has no repeatable gradient for that.
+        network.embeddings.position_embeddings.requires_grad_(False)
     network.pretrained_cfg = {"mean": IMAGENET_DEFAULT_MEAN, "std": IMAGENET_DEFAULT_STD}
     return network

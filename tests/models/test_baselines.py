@@ -41,3 +41,10 @@ def test_a_baseline_reopens(phantom, smoke, tmp_path):
     settings = smoke.but(baseline="resnet", alpha=1, federated=False, rounds=1)
     trained = train(phantom, settings, tmp_path)
     assert open_run(tmp_path, phantom, "cpu").scores() == trained.scores()
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA")
+@pytest.mark.parametrize("name", BASELINE_NAMES)
+def test_each_baseline_learns_on_cuda(phantom, smoke, name):
+    """There, PyTorch refuses any step that it can't repeat bit for bit."""
+    assert stepped(phantom, smoke.but(baseline=name, device="cuda"))
