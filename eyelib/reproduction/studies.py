@@ -3,12 +3,12 @@
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from eyelib.experiments.common_settings import VIT
 from eyelib.experiments.settings import BASELINE_NAMES, Settings, settings_for
 from eyelib.experiments.two_view_settings import TwoViewSettings, two_view_settings
 
 ALL_FOLDS = (0, 1, 2, 3, 4)
 COST = "cost/two_view.csv"  # the one study that trains nothing
-SMALL_VIEWS = {"rounds": 8, "halve_for_vit": False}  # half a small view leaves too few patches
 Side = str | tuple[str, ...]  # recorded runs: "a+b" averages probabilities, and a tuple scores
 
 
@@ -68,12 +68,12 @@ def _searched(minutes: float = 11, **changes: object) -> Variant:
     return replace(_small(minutes, **changes), searches_rate=True)
 
 
-def _grades(minutes: float = 1.5, **changes: object) -> Variant:
-    return Variant(minutes, changes, economy=SMALL_VIEWS | {"image_size": 128})
+def _grades(minutes: float = 15, **changes: object) -> Variant:
+    return Variant(minutes, changes)
 
 
-def _lesions(minutes: float = 2.2, **changes: object) -> Variant:
-    return Variant(minutes, changes, economy=SMALL_VIEWS | {"image_size": 160})
+def _lesions(minutes: float = 20, **changes: object) -> Variant:
+    return Variant(minutes, changes)
 
 
 def _baselines(dataset: str, study: str) -> Study:
@@ -145,6 +145,13 @@ STUDIES = {
             ),
         },
     ),
+    "trunk": Study(
+        "What does a transformer of four times the size add?",
+        "octdl",
+        {"vit_small": Variant(170, {"student": VIT.format("small")})},
+        {"ViT-Small over ViT-Tiny": ("trunk/vit_small", "octdl/federated")},
+        ("macro_f1", "accuracy"),
+    ),
     "parts": Study(
         "What does each part of paper 1 add?",
         "octdl",
@@ -186,7 +193,7 @@ STUDIES = {
             "disc": _grades(variant="m1", single_view="disc"),
             "cnn": _grades(only_network="cnn"),
             # Frozen, the ViT would be only a probe beside a CNN that learns.
-            "vit": _grades(4, only_network="vit", trains="heads", rank=8),
+            "vit": _grades(30, only_network="vit", trains="heads", rank=8),
             "other_seed": _grades(seed=1),
         },
         _m1_to_m4("deepdrid")
@@ -199,9 +206,6 @@ STUDIES = {
             "nothing: one seed over another": ("deepdrid/m3", "deepdrid/other_seed"),
         },
         ("kappa", "accuracy"),
-    ),
-    "deepdrid_full": Study(
-        "Paper 2's grader at full size", "deepdrid", {"m3": Variant(25)}, measures=("kappa",)
     ),
     "idrid": Study(
         "Paper 2's model with boxes, and its heat maps",
