@@ -12,6 +12,8 @@ from eyelib.errors import EyelibError
 
 # cuBLAS repeats its results only if this is set before its first call.
 os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
+# Otherwise repeatable mode fills each new tensor first, which small steps on a GPU pay for.
+torch.utils.deterministic.fill_uninitialized_memory = False  # type: ignore[attr-defined]
 
 
 def pick_device(requested: str) -> str:

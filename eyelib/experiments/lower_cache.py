@@ -23,36 +23,37 @@ def encoding(
     """`model.encode`, by way of the cache where the settings allow it.
 
     Without `keep`, the numbers are rounded just as the cache's are, but nothing is stored.
+    Give it images on the CPU: one that the cache knows then never travels to a GPU.
     """
+    device = settings.device
     if not settings.caches_lower_layers:
-        return model.encode
+        return lambda eyes: model.encode(eyes.to(device))
     encoders = [cast(ViewEncoder, encoder) for encoder in model.encoders]
-    singles = [_remembered(one) if keep else partial(_halved, one) for one in encoders]
-    return partial(model.encode, lowers=[partial(_one_by_one, single) for single in singles])
+    singles = [_remembered(e, device) if keep else partial(_halved, e, device) for e in encoders]
+    return partial(model.encode, lowers=[partial(_one_by_one, one, device) for one in singles])
 
 
-def _halved(encoder: ViewEncoder, image: Tensor) -> Lower:
+def _halved(encoder: ViewEncoder, device: str, image: Tensor) -> Lower:
     # Alone and in float32, so that an entry's bits don't depend on who wrote it.
-    with torch.no_grad(), torch.autocast(image.device.type, enabled=False):
-        return Lower(*(part.half().contiguous() for part in encoder.lower(image[None])))
+    with torch.no_grad(), torch.autocast(device, enabled=False):
+        return Lower(*(part.half().contiguous() for part in encoder.lower(image[None].to(device))))
 
 
-def _one_by_one(single: Callable[[Tensor], Lower], images: Tensor) -> Lower:
+def _one_by_one(single: Callable[[Tensor], Lower], device: str, images: Tensor) -> Lower:
     parts = zip(*map(single, images), strict=True)
     with torch.autocast("cpu", enabled=False):  # in bfloat16 it refuses to join float16
         joined = [torch.cat([one.cpu() for one in part]) for part in parts]
-    return Lower(*(part.to(images.device, torch.float32) for part in joined))
+    return Lower(*(part.to(device).float() for part in joined))
 
 
-def _remembered(encoder: ViewEncoder) -> Callable[[Tensor], Lower]:
+def _remembered(encoder: ViewEncoder, device: str) -> Callable[[Tensor], Lower]:
     weights = (w.cpu().numpy().tobytes() for w in encoder.lower_state())
     network, folder = digest(LOWER_VERSION, *weights), cache_folder("lower-layers")
 
     def one(image: Tensor) -> Lower:
-        device = image.device.type
         path = folder / f"{digest(network, device, image.cpu().numpy().tobytes())}.safetensors"
         if not path.exists():
-            write_bytes(path, safetensors.torch.save(_halved(encoder, image)._asdict()))
+            write_bytes(path, safetensors.torch.save(_halved(encoder, device, image)._asdict()))
         return Lower(**safetensors.torch.load(path.read_bytes()))
 
     return one

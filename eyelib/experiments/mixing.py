@@ -38,7 +38,7 @@ class Fitness:
         batches = np.split(rows, range(EYES_PER_BATCH, len(rows), EYES_PER_BATCH))
         encode = encoding(self.model, settings)
         with torch.no_grad():
-            seen = [encode(to_tensor(views.images[batch]).to(settings.device)) for batch in batches]
+            seen = [encode(to_tensor(views.images[batch])) for batch in batches]
         self.features = Features(*(torch.cat(part) for part in zip(*seen, strict=True)))
         self.tokens = tokens_by_weight(self.model, self.features)
 

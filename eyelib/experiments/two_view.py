@@ -76,10 +76,10 @@ class TrainedTwoView(Trained):
     def found_boxes(self, part: str = "validation") -> pd.DataFrame:
         """The model's boxes and their `score` for the annotated eyes, in the true boxes' frame."""
         self.model.eval()
-        rows, device = rows_of(self.cohort, part), self.settings.device
+        rows = rows_of(self.cohort, part)
         encode, eyes = encoding(self.model, self.settings), []
         for row in rows[[self.views.lesions[row][0] is not None for row in rows]]:
-            features = encode(to_tensor(self.views.images[[row]]).to(device))
+            features = encode(to_tensor(self.views.images[[row]]))
             proposals = self.model.decode(features, self.model.mix).proposals
             marked = [view for view, own in enumerate(self.views.lesions[row]) if own]
             windows = {view: self.views.windows[row, view] for view in marked}

@@ -79,7 +79,7 @@ def two_view_task(
     encode = encoding(model.to(device), settings)
 
     def outputs(eyes: Tensor) -> Outputs:
-        return model.decode(encode(eyes.to(device)), model.mix)
+        return model.decode(encode(eyes), model.mix)
 
     def loss(rows: np.ndarray) -> Tensor:
         images = to_tensor(views.images[rows, : model.views])
