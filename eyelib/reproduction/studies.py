@@ -3,7 +3,6 @@
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from eyelib.experiments.common_settings import VIT
 from eyelib.experiments.settings import BASELINE_NAMES, Settings, settings_for
 from eyelib.experiments.two_view_settings import TwoViewSettings, two_view_settings
 
@@ -68,12 +67,13 @@ def _searched(minutes: float = 11, **changes: object) -> Variant:
     return replace(_small(minutes, **changes), searches_rate=True)
 
 
-def _grades(minutes: float = 15, **changes: object) -> Variant:
+def _grades(minutes: float = 20, **changes: object) -> Variant:
     return Variant(minutes, changes)
 
 
-def _lesions(minutes: float = 20, **changes: object) -> Variant:
-    return Variant(minutes, changes)
+def _small_views(**changes: object) -> Variant:
+    # Half of so small a view would leave the ViT too few patches.
+    return Variant(2, changes, economy={"image_size": 128, "halve_for_vit": False})
 
 
 def _baselines(dataset: str, study: str) -> Study:
@@ -145,13 +145,6 @@ STUDIES = {
             ),
         },
     ),
-    "trunk": Study(
-        "What does a transformer of four times the size add?",
-        "octdl",
-        {"vit_small": Variant(170, {"student": VIT.format("small")})},
-        {"ViT-Small over ViT-Tiny": ("trunk/vit_small", "octdl/federated")},
-        ("macro_f1", "accuracy"),
-    ),
     "parts": Study(
         "What does each part of paper 1 add?",
         "octdl",
@@ -193,7 +186,7 @@ STUDIES = {
             "disc": _grades(variant="m1", single_view="disc"),
             "cnn": _grades(only_network="cnn"),
             # Frozen, the ViT would be only a probe beside a CNN that learns.
-            "vit": _grades(30, only_network="vit", trains="heads", rank=8),
+            "vit": _grades(40, only_network="vit", trains="heads", rank=8),
             "other_seed": _grades(seed=1),
         },
         _m1_to_m4("deepdrid")
@@ -216,25 +209,29 @@ STUDIES = {
     "lesions": Study(
         "What do the second view and fusion add to the boxes?",
         "idrid",
-        {
-            **{name: _lesions(**changes) for name, changes in GRADERS.items()},
-            "whole": _lesions(variant="m1", single_view="whole"),
-        },
-        _m1_to_m4("lesions") | {"M3 over the whole photograph": ("lesions/m3", "lesions/whole")},
+        {name: Variant(25, changes) for name, changes in GRADERS.items()},
+        _m1_to_m4("lesions"),
+        ("iou_all", "ap50", "kappa"),
+    ),
+    "crops": Study(
+        "Are two crops better than the whole photograph?",
+        "idrid",
+        {"m3": _small_views(), "whole": _small_views(variant="m1", single_view="whole")},
+        {"M3 over the whole photograph": ("crops/m3", "crops/whole")},
         ("iou_all", "ap50", "kappa"),
     ),
     "joint_grades": Study(
         "Do the boxes help the grade?",
         "idrid",
-        {"grades_only": _lesions(box_weight=0)},
-        {"joint over grades alone": ("lesions/m3", "joint_grades/grades_only")},
+        {"grades_only": _small_views(box_weight=0)},
+        {"joint over grades alone": ("crops/m3", "joint_grades/grades_only")},
         ("macro_f1", "kappa"),
     ),
     "joint_boxes": Study(
         "Does the grade help the boxes?",
         "idrid",
-        {"boxes_only": _lesions(grade_weight=0)},
-        {"joint over boxes alone": ("lesions/m3", "joint_boxes/boxes_only")},
+        {"boxes_only": _small_views(grade_weight=0)},
+        {"joint over boxes alone": ("crops/m3", "joint_boxes/boxes_only")},
         ("iou_all", "ap50"),
     ),
     "eye_disease": Study(
