@@ -75,19 +75,6 @@ def test_a_runs_test_metrics_follow_from_its_predictions(unbroken):
     assert run.record["metrics"]["validation"]["macro_f1"] == pytest.approx(best)
 
 
-def test_the_readme_repeats_the_recorded_scores(repository):
-    readme = (repository / "README.md").read_text(encoding="utf-8")
-    for part, scores in load_run(repository / "results/octdl/federated").record["metrics"].items():
-        row = "| {images} | {accuracy:.3f} | {macro_f1:.3f} | {auc:.3f} |".format(**scores)
-        assert f"| {part.title()} {row}" in readme
-    for name, study in {"DeepDRiD": "deepdrid_full", "IDRiD": "idrid"}.items():
-        run = load_run(repository / "results" / study / "m3")
-        for part, scores in run.record["metrics"].items():
-            row = "| {images} | {kappa:.3f} | {accuracy:.3f} |".format(**scores)
-            boxes = f" {scores['ap50']:.3f} |" if "ap50" in scores else " |"
-            assert f"| {name} {part} {row}{boxes}" in readme
-
-
 def test_the_readme_repeats_the_recorded_map_scores(repository):
     table = pd.read_csv(repository / "results/idrid/m3/map_intervals.csv", index_col=[0, 1])
     mean, low, high = 100 * table.loc[("peak", "Grad-CAM++, combined"), ["mean", "low", "high"]]

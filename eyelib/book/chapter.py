@@ -185,7 +185,7 @@ def recorded_parts(run: Run, scores: Sequence[str]) -> pd.DataFrame:
     table = pd.DataFrame(record["metrics"]).loc[["images", *scores]].rename({"images": "eyes"})
     table = table.map(lambda number: f"{number:.0f}" if number > 1 else f"{number:.3f}")
     title = f"Recorded on reduced {TITLES[record['data']['name']]}"
-    return table.rename_axis(columns=f"{title}, in {record['seconds'] / 60:.0f} minutes")
+    return table.rename_axis(columns=f"{title}, test fold {record['settings']['fold']}")
 
 
 def recorded_table(

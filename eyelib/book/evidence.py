@@ -45,8 +45,8 @@ def show_study(name: str, results: object = None) -> pd.DataFrame | None:
     """Draw a study's finished contrasts, and return its finished variants' scores."""
     study, folder = STUDIES[name], chosen_results(results)
     left = folds_left(folder, name)
-    if waiting := sum(map(bool, left.values())):
-        print(f"Not recorded yet: {waiting} of {len(left)} variants. Run: eyelib reproduce {name}")
+    if waiting := [run.removeprefix(f"{name}/") for run, folds in left.items() if folds]:
+        print(f"Not recorded: {', '.join(waiting)}.\nRun: eyelib reproduce {name}")
     scores = score_rows(folder, name, study.measures[0])
     own = scores.index.intersection(list(study.variants))
     if own.empty:
@@ -58,6 +58,20 @@ def show_study(name: str, results: object = None) -> pd.DataFrame | None:
     if len(next(iter(gaps.values()))):
         plots.gaps(gaps, title)
     return scores.rename_axis(columns=f"{study.measures[0]}. {title}")
+
+
+def rival_costs(results: object = None, study: str = "baselines") -> pd.DataFrame:
+    """For each recorded variant: its size, how much of it trains, and the rate that it chose."""
+    folder, rows = chosen_results(results) / study, {}
+    for variant in STUDIES[study].variants:
+        if run := recorded_folds(folder / variant).get(0):
+            counts = run.record["parameters"]
+            rows[variant] = {
+                "million weights": f"{counts['total'] / 1e6:.1f}",
+                "million that train": f"{counts['trained'] / 1e6:.2f}",
+                "searched rate": f"{run.record['settings']['learning_rate']:g}",
+            }
+    return pd.DataFrame(rows).T.rename_axis(columns="Recorded")
 
 
 def show_mixes() -> None:

@@ -119,7 +119,9 @@ def _from_transformers(repository: str, config: dict[str, Any], pretrained: bool
             "again, or copy a Hugging Face cache (HF_HOME) that holds them."
         ) from error
     if config["model_type"] == "dinov2":
-        # They are resized in every pass, and CUDA has no repeatable gradient for that.
-        network.embeddings.position_embeddings.requires_grad_(False)
+        # CUDA has no repeatable gradient for resizing its positions, so they don't learn. They
+        # aren't frozen outright, because run folders hold them, and must still open.
+        embeddings = network.embeddings
+        embeddings.interpolate_pos_encoding = torch.no_grad()(embeddings.interpolate_pos_encoding)
     network.pretrained_cfg = {"mean": IMAGENET_DEFAULT_MEAN, "std": IMAGENET_DEFAULT_STD}
     return network

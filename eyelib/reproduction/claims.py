@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pandas as pd
 
+from eyelib.recorded import recorded_folds
 from eyelib.reproduction.stated import (
     GRADING,
     JOINT_GAINS,
@@ -28,7 +29,7 @@ from eyelib.reproduction.verdicts import (
 )
 
 Claim = tuple[str, str, Finding, str]  # what, the paper's figure, our finding, how ours differs
-ON_DEEPDRID, ON_IDRID = "DeepDRiD at 128 px", "IDRiD at 160 px"
+ON_DEEPDRID, ON_IDRID = "DeepDRiD at 384 px", "IDRiD at 384 px"
 RUNGS = {
     "A second view (M2)": "M2 over M1",
     "Cross-attention (M3)": "M3 over M2",
@@ -92,8 +93,17 @@ def deit_leads(results: Path, data: str = "OCTDL") -> Iterator[Claim]:
         found, how = Finding("", NOT_CHECKABLE), "It is never defined"
         if name != "deit_x":
             found = judge_gain(results, study, f"over {name}", "macro_f1", lead)
-            how = "Macro-F1, pooled, small models"
+            how = "Macro-F1, pooled, at 128 px" + _sizes(results / study, name)
         yield f"Beats {title} on {data}", f"{lead:+.3f}", found, how
+
+
+def _sizes(study: Path, rival: str) -> str:
+    """A rival may be the larger model, which a reader must know to weigh the verdict."""
+    ours, theirs = (recorded_folds(study / name).get(0) for name in ("proposed", rival))
+    if not (ours and theirs):
+        return ""
+    sizes = (run.record["parameters"]["total"] / 1e6 for run in (ours, theirs))
+    return "; {:.0f} million weights against its {:.0f}".format(*sizes)
 
 
 def mvcavit_scores(results: Path) -> Iterator[Claim]:
@@ -138,4 +148,4 @@ def mvcavit_gains(results: Path) -> Iterator[Claim]:
     for task, measure, title in [("grades", "macro_f1", "F1"), ("boxes", "iou_all", "IoU")]:
         gain = JOINT_GAINS[title]
         found = judge_gain(results, f"joint_{task}", f"joint over {task} alone", measure, gain)
-        yield f"Joint training raises {title}", f"{gain:+.3f}", found, ON_IDRID
+        yield f"Joint training raises {title}", f"{gain:+.3f}", found, "IDRiD at 128 px"

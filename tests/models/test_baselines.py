@@ -30,6 +30,12 @@ def test_each_baseline_builds_and_its_encoder_learns(phantom, smoke, name):
     assert all(("lora_" in key) == BASELINES[name].lora for key in encoder)
 
 
+def test_dinov2s_positions_are_saved_but_dont_learn(phantom, smoke):
+    settings, positions = smoke.but(baseline="dinov2"), "encoder.embeddings.position_embeddings"
+    assert positions in trainable_weights(untrained_student(phantom, settings).model)
+    assert positions not in stepped(phantom, settings)
+
+
 def test_the_student_can_train_its_heads_alone_or_everything(phantom, smoke):
     assert all(name.startswith("heads") for name in stepped(phantom, smoke.but(trains="heads")))
     everything = stepped(phantom, smoke.but(trains="all"))

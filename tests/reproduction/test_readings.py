@@ -1,7 +1,8 @@
-"""Chapters 11 and 15 say in words what `results/` shows. Reword them if one of these fails."""
+"""Chapters 7, 11 and 15 say in words what `results/` shows. Reword them if one of these fails."""
 
 from pathlib import Path
 
+from eyelib.book.evidence import rival_costs
 from eyelib.reproduction import claims
 from eyelib.reproduction.stated import TEST_SCORES
 from eyelib.reproduction.studies import STUDIES
@@ -15,10 +16,42 @@ def beyond_noise(study, measure):
     return list(contrast_rows(RESULTS, study, measure).query("low > 0 or high < 0").index)
 
 
-def test_lora_is_the_one_part_of_paper_1_with_a_clear_gain():
-    assert beyond_noise("parts", "macro_f1") == ["LoRA"]
-    gains = contrast_rows(RESULTS, "parts", "macro_f1")["mean"]
-    assert (gains[["LoRA", "the second scale", "weighted sampling", "distillation"]] > 0).all()
+def signs_beyond_noise(gains):
+    return (gains.query("low > 0 or high < 0")["mean"] > 0).map({True: "+", False: "-"}).to_dict()
+
+
+def test_only_how_much_of_paper_1_adapts_has_a_clear_effect():
+    gains = contrast_rows(RESULTS, "parts", "macro_f1")
+    assert signs_beyond_noise(gains) == {
+        "LoRA": "+",
+        "all that trains over the heads alone": "+",
+        "LoRA over full fine-tuning": "-",
+    }
+    assert (gains["mean"][["the second scale", "weighted sampling", "distillation"]] > 0).all()
+    assert gains["mean"].idxmax() == "all that trains over the heads alone"
+
+
+def test_federating_beats_a_lone_site_and_freezing_a_doesnt_help():
+    gains = contrast_rows(RESULTS, "sites", "macro_f1")
+    assert signs_beyond_noise(gains) == {
+        "iid: federated over alone": "+",
+        "skewed: federated over alone": "+",
+        "skewed: pooled over federated": "+",
+        "skewed: frozen A over averaged A": "-",
+    }
+    assert gains["mean"].idxmax() == "skewed: federated over alone"
+    assert gains["mean"]["iid: frozen A over averaged A"] < 0
+
+
+def test_paper_1s_model_beats_no_baseline_and_the_larger_dinov2_beats_it():
+    gains = contrast_rows(RESULTS, "baselines", "macro_f1")
+    assert signs_beyond_noise(gains) == {"over dinov2": "-"}
+    assert gains["mean"]["over resnet"] < 0 < gains["mean"]["over vit"]
+    assert abs(gains["mean"]["without its teacher, over vit"]) < 0.01
+    costs = rival_costs(RESULTS).astype(float)
+    assert list(costs.index) == ["proposed", "untaught", "vit", "resnet", "dinov2"]
+    assert costs.loc["resnet", "million weights"] == 11.2  # ResNet-18's 11.7, less ImageNet's head
+    assert (costs.loc[["resnet", "dinov2"]] > costs.loc["proposed"]).iloc[:, :2].all(axis=None)
 
 
 def test_a_split_by_image_doesnt_close_the_gap_to_the_paper():
@@ -29,9 +62,10 @@ def test_a_split_by_image_doesnt_close_the_gap_to_the_paper():
 
 
 def test_the_seed_moves_kappa_further_than_paper_2s_parts():
-    gaps = contrast_rows(RESULTS, "deepdrid", "kappa")["mean"].abs()
-    parts = [*claims.RUNGS.values(), "M3 over the CNN alone", "M3 over the ViT alone"]
-    assert gaps[parts].max() < gaps["nothing: one seed over another"]
+    gaps = contrast_rows(RESULTS, "deepdrid", "kappa")["mean"]
+    assert gaps[list(claims.RUNGS.values())].abs().max() < gaps["nothing: one seed over another"]
+    assert (gaps[["M2 over M1", "M3 over M2"]] > 0).all()
+    assert beyond_noise("deepdrid", "kappa") == beyond_noise("deepdrid", "accuracy") == []
 
 
 def test_the_second_view_finds_more_lesions_and_outlines_them_no_better():

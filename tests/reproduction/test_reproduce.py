@@ -122,7 +122,7 @@ def test_tables_come_from_the_predictions_and_name_what_is_missing(home, capsys)
     (mean,) = finished(results, "drtid/m1+drtid/m2")
     assert np.allclose(mean.predictions["p_2"], (one["p_2"] + two["p_2"]) / 2)
     assert list(show_study("drtid", results).index) == ["m1", "m2"]
-    assert "3 of 5 variants. Run: eyelib reproduce drtid" in capsys.readouterr().out
+    assert "m3, m4, m3_fewer_eyes.\nRun: eyelib reproduce drtid" in capsys.readouterr().out
     assert list(usual_test_rows(results).index) == ["drtid: M2 over M1, kappa"]
 
 

@@ -78,28 +78,63 @@ def test_each_recorded_run_has_its_studys_settings(name):
         assert wanted.items() <= run.record["settings"].items()
 
 
+@pytest.fixture
+def readme(repository):
+    return (repository / "README.md").read_text(encoding="utf-8")
+
+
 @pytest.mark.parametrize(
-    "name", ["parts/whole", "split/by_image", "privacy/epsilon_8", "privacy/epsilon_1000"]
+    ("name", "measures"),
+    {
+        "octdl/federated": ["accuracy", "macro_f1"],
+        "deepdrid/m3": ["accuracy", "kappa"],
+        "lesions/m3": ["accuracy", "ap50"],
+        "parts/whole": ["macro_f1"],
+        "privacy/epsilon_8": ["macro_f1"],
+    }.items(),
 )
-def test_the_readme_repeats_the_five_fold_scores(repository, name):
-    found = [interval(recorded_outcomes(RESULTS / name), m) for m in ("accuracy", "macro_f1")]
-    row = " | ".join("{mean:.3f} ({low:.3f} to {high:.3f})".format(**one) for one in found)
-    assert row in (repository / "README.md").read_text(encoding="utf-8")
+def test_the_readme_repeats_the_five_fold_scores(readme, name, measures):
+    for measure in measures:
+        found = interval(recorded_outcomes(RESULTS / name), measure)
+        assert "{mean:.3f} ({low:.3f} to {high:.3f})".format(**found) in readme
 
 
-@pytest.mark.parametrize("part", ["LoRA", "the second scale", "weighted sampling", "distillation"])
-def test_the_readme_repeats_the_gains_of_paper_1s_parts(repository, part):
-    gain = contrast(RESULTS, "parts", part, "macro_f1")
-    row = "| {} | {mean:+.3f} ({low:+.3f} to {high:+.3f}) |".format(part, **gain)
-    assert row.lower() in (repository / "README.md").read_text(encoding="utf-8").lower()
+def test_the_readme_repeats_the_validation_scores(readme):
+    scans, eyes = (
+        load_run(RESULTS / name).record["metrics"]["validation"]
+        for name in ("octdl/federated", "deepdrid/m3")
+    )
+    assert "accuracy {accuracy:.3f} and macro-F1 {macro_f1:.3f} against".format(**scans) in readme
+    assert "kappa {kappa:.3f} against".format(**eyes) in readme
+
+
+@pytest.mark.parametrize(
+    ("row", "study", "name"),
+    [
+        ("LoRA", "parts", "LoRA"),
+        ("The second scale", "parts", "the second scale"),
+        ("Weighted sampling", "parts", "weighted sampling"),
+        ("Distillation", "parts", "distillation"),
+        ("LoRA, over fine-tuning every weight", "parts", "LoRA over full fine-tuning"),
+        ("A split by image, over one by patient", "split", "by image over by group"),
+        ("Five like sites federated, over each alone", "sites", "iid: federated over alone"),
+        ("Pooling their images, over federating", "sites", "iid: pooled over federated"),
+        ("The model, over a plain ViT with LoRA", "baselines", "over vit"),
+        ("The model, over ResNet-18", "baselines", "over resnet"),
+        ("The model, over the larger DINOv2", "baselines", "over dinov2"),
+    ],
+)
+def test_the_readme_repeats_paper_1s_gains(readme, row, study, name):
+    gain = contrast(RESULTS, study, name, "macro_f1")
+    assert "| {} | {mean:+.3f} ({low:+.3f} to {high:+.3f}) |".format(row, **gain) in readme
 
 
 @pytest.mark.parametrize(("step", "name"), RUNGS.items())
-def test_the_readme_repeats_the_gains_from_m1_to_m4(repository, step, name):
+def test_the_readme_repeats_the_gains_from_m1_to_m4(readme, step, name):
     asked = {"deepdrid": "accuracy", "lesions": "iou_all"}
     found = [contrast(RESULTS, study, name, measure) for study, measure in asked.items()]
     row = " | ".join("{mean:+.3f} ({low:+.3f} to {high:+.3f})".format(**one) for one in found)
-    assert f"| {step} | {row} |" in (repository / "README.md").read_text(encoding="utf-8")
+    assert f"| {step} | {row} |" in readme
 
 
 def test_the_results_stay_small():
