@@ -57,7 +57,8 @@ def show_study(name: str, results: object = None) -> pd.DataFrame | None:
     gaps = {f"gain in {m}": contrast_rows(folder, name, m) for m in study.measures}
     if len(next(iter(gaps.values()))):
         plots.gaps(gaps, title)
-    return scores.rename_axis(columns=f"{study.measures[0]}. {title}")
+    # Adding 0 turns a negative zero into a plain one.
+    return (scores.round(3) + 0).rename_axis(columns=f"{study.measures[0]}. {title}")
 
 
 def rival_costs(results: object = None, study: str = "baselines") -> pd.DataFrame:

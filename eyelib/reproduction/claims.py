@@ -33,7 +33,7 @@ ON_DEEPDRID, ON_IDRID = "DeepDRiD at 384 px", "IDRiD at 384 px"
 RUNGS = {
     "A second view (M2)": "M2 over M1",
     "Cross-attention (M3)": "M3 over M2",
-    "PSO (M4)": "M4 over M3 on the same eyes",
+    "PSO (M4, against M3 on the same eyes)": "M4 over M3 on the same eyes",
 }
 
 
@@ -50,11 +50,11 @@ def deit_scores(results: Path) -> Iterator[Claim]:
         ("Eye Disease", "eye_disease/federated", "eye_disease/by_image"),
     ]:
         f1, auc = TEST_SCORES[data]["f1"]["proposed"], TEST_AUC[data]
-        how = "ViT-Tiny, split by group"
+        how = "ViT-Tiny at 224 px, split by group"
         yield f"{data} test F1", f"{f1}", judge_score(results, run, "weighted_f1", f1), how
         yield f"{data} test AUC", f"{auc}", judge_score(results, run, "auc", auc), how
         found = judge_score(results, by_image, "weighted_f1", f1)
-        how = "ViT-Tiny" + ", at 128 px" * (data == "OCTDL")
+        how = f"ViT-Tiny at {128 if data == 'OCTDL' else 224} px"
         yield f"{data} test F1, split by image", f"{f1}", found, how
 
 
@@ -103,7 +103,7 @@ def _sizes(study: Path, rival: str) -> str:
     if not (ours and theirs):
         return ""
     sizes = (run.record["parameters"]["total"] / 1e6 for run in (ours, theirs))
-    return "; {:.0f} million weights against its {:.0f}".format(*sizes)
+    return "; {:.1f} million weights against its {:.1f}".format(*sizes)
 
 
 def mvcavit_scores(results: Path) -> Iterator[Claim]:

@@ -123,7 +123,7 @@ PARTS = {
     "distillation": ("no_teacher", _small(alpha=1)),
     "distillation over label smoothing": ("smoothing", _small(alpha=1, label_smoothing=0.1)),
     "LoRA": ("no_lora", _small(rank=0)),
-    "all that trains over the heads alone": ("heads_only", _small(6, trains="heads")),
+    "the whole method over heads only": ("heads_only", _small(6, trains="heads")),
     "LoRA over full fine-tuning": ("fine_tuned", _searched(16, trains="all")),
     "Q and K over Q and V": ("query_value", _small(targets=("query", "value"))),
     "nothing: one seed over another": ("other_seed", _small(seed=1)),

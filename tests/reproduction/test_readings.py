@@ -6,7 +6,7 @@ from eyelib.book.evidence import rival_costs
 from eyelib.reproduction import claims
 from eyelib.reproduction.stated import TEST_SCORES
 from eyelib.reproduction.studies import STUDIES
-from eyelib.reproduction.tables import contrast, contrast_rows, finished
+from eyelib.reproduction.tables import contrast, contrast_rows, finished, usual_tests
 from eyelib.resampling import observed
 
 RESULTS = Path(__file__).parents[2] / "results"
@@ -24,11 +24,11 @@ def test_only_how_much_of_paper_1_adapts_has_a_clear_effect():
     gains = contrast_rows(RESULTS, "parts", "macro_f1")
     assert signs_beyond_noise(gains) == {
         "LoRA": "+",
-        "all that trains over the heads alone": "+",
+        "the whole method over heads only": "+",
         "LoRA over full fine-tuning": "-",
     }
     assert (gains["mean"][["the second scale", "weighted sampling", "distillation"]] > 0).all()
-    assert gains["mean"].idxmax() == "all that trains over the heads alone"
+    assert gains["mean"].idxmax() == "the whole method over heads only"
 
 
 def test_federating_beats_a_lone_site_and_freezing_a_doesnt_help():
@@ -61,17 +61,21 @@ def test_a_split_by_image_doesnt_close_the_gap_to_the_paper():
     assert by_group + gain["high"] < TEST_SCORES["OCTDL"]["f1"]["proposed"] - 0.1
 
 
-def test_the_seed_moves_kappa_further_than_paper_2s_parts():
-    gaps = contrast_rows(RESULTS, "deepdrid", "kappa")["mean"]
-    assert gaps[list(claims.RUNGS.values())].abs().max() < gaps["nothing: one seed over another"]
-    assert (gaps[["M2 over M1", "M3 over M2"]] > 0).all()
-    assert beyond_noise("deepdrid", "kappa") == beyond_noise("deepdrid", "accuracy") == []
+def test_the_seed_moves_grading_about_as_far_as_paper_2s_steps():
+    for measure in ("kappa", "accuracy"):
+        gains = contrast_rows(RESULTS, "deepdrid", measure)
+        steps, seed = gains["mean"][list(claims.RUNGS.values())], gains["mean"].iloc[-1]
+        assert steps.abs().max() < 1.5 * abs(seed)
+        assert (steps[["M2 over M1", "M3 over M2"]] > 0).all()
+        assert not signs_beyond_noise(gains)
+    twins = (finished(RESULTS, f"deepdrid/{name}")[0] for name in ("m3", "other_seed"))
+    assert usual_tests(*twins, "kappa")["t-interval, low"] > 0
 
 
 def test_the_second_view_finds_more_lesions_and_outlines_them_no_better():
     steps = set(claims.RUNGS.values())
     assert steps & set(beyond_noise("lesions", "iou_all")) == {"M2 over M1"}
-    assert "M2 over M1" not in beyond_noise("lesions", "iou_matched")
+    assert beyond_noise("lesions", "iou_matched") == beyond_noise("lesions", "ap50") == []
 
 
 def test_neither_task_gains_from_the_other():

@@ -90,6 +90,7 @@ def readme(repository):
         "deepdrid/m3": ["accuracy", "kappa"],
         "lesions/m3": ["accuracy", "ap50"],
         "parts/whole": ["macro_f1"],
+        "parts/heads_only": ["macro_f1"],
         "privacy/epsilon_8": ["macro_f1"],
     }.items(),
 )
@@ -119,9 +120,9 @@ def test_the_readme_repeats_the_validation_scores(readme):
         ("A split by image, over one by patient", "split", "by image over by group"),
         ("Five like sites federated, over each alone", "sites", "iid: federated over alone"),
         ("Pooling their images, over federating", "sites", "iid: pooled over federated"),
-        ("The model, over a plain ViT with LoRA", "baselines", "over vit"),
-        ("The model, over ResNet-18", "baselines", "over resnet"),
-        ("The model, over the larger DINOv2", "baselines", "over dinov2"),
+        ("The model, pooled, over a plain ViT with LoRA", "baselines", "over vit"),
+        ("The model, pooled, over ResNet-18", "baselines", "over resnet"),
+        ("The model, pooled, over the larger DINOv2", "baselines", "over dinov2"),
     ],
 )
 def test_the_readme_repeats_paper_1s_gains(readme, row, study, name):
