@@ -78,17 +78,25 @@ def test_the_second_view_finds_more_lesions_and_outlines_them_no_better():
     assert beyond_noise("lesions", "iou_matched") == beyond_noise("lesions", "ap50") == []
 
 
-def test_neither_task_gains_from_the_other():
-    for study in ("joint_grades", "joint_boxes"):
-        for measure in STUDIES[study].measures:
-            (gain,) = contrast_rows(RESULTS, study, measure).itertuples()
-            assert gain.low < 0
-            assert study == "joint_grades" or gain.mean < 0
+def test_two_crops_give_better_boxes_and_no_better_grades():
+    for measure in ("iou_all", "ap50"):
+        assert (contrast_rows(RESULTS, "crops", measure)["low"] > 0).all()
+    assert (contrast_rows(RESULTS, "crops", "kappa")["mean"] < 0).all()
+
+
+def test_joint_training_leans_towards_better_grades_and_gives_slightly_worse_boxes():
+    for measure in STUDIES["joint_grades"].measures:
+        (gain,) = contrast_rows(RESULTS, "joint_grades", measure).itertuples()
+        assert gain.low < 0 < gain.mean
+    for measure in STUDIES["joint_boxes"].measures:
+        (gain,) = contrast_rows(RESULTS, "joint_boxes", measure).itertuples()
+        assert -0.005 < gain.high < 0
 
 
 def test_paper_2s_other_gains_in_iou_are_less_than_stated_and_those_in_grading_are_open():
     table = claims.claim_table(claims.mvcavit_gains(RESULTS)).set_index("Claim")
     assert table.loc["A second view (M2) raises IoU", "Verdict"] == "supported"
     others = table.drop("A second view (M2) raises IoU")
-    assert set(others["Verdict"]) == {"inconclusive"}
+    assert others.loc["Joint training raises IoU", "Verdict"] == "not supported"
+    assert set(others["Verdict"].drop("Joint training raises IoU")) == {"inconclusive"}
     assert list(others["Ours"].str.contains("less than")) == list(others.index.str.endswith("IoU"))
