@@ -61,10 +61,10 @@ def show_study(name: str, results: object = None) -> pd.DataFrame | None:
     return (scores.round(3) + 0).rename_axis(columns=f"{study.measures[0]}. {title}")
 
 
-def rival_costs(results: object = None, study: str = "baselines") -> pd.DataFrame:
-    """For each recorded variant: its size, how much of it trains, and the rate that it chose."""
-    folder, rows = chosen_results(results) / study, {}
-    for variant in STUDIES[study].variants:
+def rival_costs(results: object = None) -> pd.DataFrame:
+    """For each recorded baseline: its size, how much of it trains, and the rate that it chose."""
+    folder, rows = chosen_results(results) / "baselines", {}
+    for variant in STUDIES["baselines"].variants:
         if run := recorded_folds(folder / variant).get(0):
             counts = run.record["parameters"]
             rows[variant] = {

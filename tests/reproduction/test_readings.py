@@ -12,12 +12,12 @@ from eyelib.resampling import observed
 RESULTS = Path(__file__).parents[2] / "results"
 
 
-def beyond_noise(study, measure):
-    return list(contrast_rows(RESULTS, study, measure).query("low > 0 or high < 0").index)
-
-
 def signs_beyond_noise(gains):
     return (gains.query("low > 0 or high < 0")["mean"] > 0).map({True: "+", False: "-"}).to_dict()
+
+
+def beyond_noise(study, measure):
+    return list(signs_beyond_noise(contrast_rows(RESULTS, study, measure)))
 
 
 def test_only_how_much_of_paper_1_adapts_has_a_clear_effect():
