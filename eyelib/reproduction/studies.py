@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from eyelib.experiments.common_settings import VIT
 from eyelib.experiments.settings import BASELINE_NAMES, Settings, settings_for
 from eyelib.experiments.two_view_settings import TwoViewSettings, two_view_settings
 
@@ -144,6 +145,19 @@ STUDIES = {
                 25, {"federated": False, "alpha": 1}, (0,), True, {"image_size": 128, "rounds": 8}
             ),
         },
+    ),
+    "trunk": Study(
+        "What does a larger transformer add to paper 1's method?",
+        "octdl",
+        {
+            f"vit_{size}": Variant(minutes, {"student": VIT.format(size)}, searches_rate=True)
+            for size, minutes in {"small": 170, "base": 600}.items()
+        },
+        {
+            "ViT-Small over ViT-Tiny": ("trunk/vit_small", "octdl/federated"),
+            "ViT-Base over ViT-Tiny": ("trunk/vit_base", "octdl/federated"),
+        },
+        ("macro_f1", "accuracy"),
     ),
     "parts": Study(
         "What does each part of paper 1 add?",
