@@ -150,8 +150,9 @@ STUDIES = {
         "What does a larger transformer add to paper 1's method?",
         "octdl",
         {
-            f"vit_{size}": Variant(minutes, {"student": VIT.format(size)}, searches_rate=True)
-            for size, minutes in {"small": 170, "base": 600}.items()
+            "vit_small": Variant(170, {"student": VIT.format("small")}, searches_rate=True),
+            # The search's runner-up. At its winner, 0.01, whole runs have an unstable loss.
+            "vit_base": Variant(600, {"student": VIT.format("base"), "learning_rate": 0.0025}),
         },
         {
             "ViT-Small over ViT-Tiny": ("trunk/vit_small", "octdl/federated"),
