@@ -9,7 +9,7 @@ from benchmarks.harness import Result
 
 RACES = {
     "epoch": ("A training epoch", 1.3),
-    "target": ("Time to a macro-F1 of 0.80, on one core each", 3),
+    "target": ("Time to a macro-F1 of 0.80", 3),
     "teacher": ("Twenty rounds with the teacher, from slices", 8),
     "swarm": ("A PSO search after the first, against calling the whole model", 100),
 }
@@ -60,8 +60,7 @@ def _races(timings: Result) -> Iterator[Row]:
             verdict = _verdict(f"{wanted}×", plain / ours >= wanted)
             if name == "teacher" and abs(plain / ours / wanted - 1) < SLICE_ERROR:
                 verdict = f"{wanted}×: too close to call"
-            ratio = f"{plain / ours:.{2 if plain < 10 * ours else 0}f}×"
-            yield work, _duration(ours), _duration(plain), ratio, verdict, memory
+            yield work, _duration(ours), _duration(plain), _times(plain / ours), verdict, memory
 
 
 def _limits(timings: Result) -> Iterator[Row]:
@@ -71,7 +70,7 @@ def _limits(timings: Result) -> Iterator[Row]:
         yield f"An epoch's share of the matrix rate ({rate}), eyelib / plain", shares, ""
     if swarm := timings.get("swarm"):
         ratio = swarm["plain"]["seconds"] / swarm["eyelib"]["first_seconds"]
-        yield "A run's first PSO search, with a cold cache", f"{ratio:.0f}× the plain way", ""
+        yield "A run's first PSO search, with a cold cache", f"{_times(ratio)} as fast as plain", ""
     if ways := timings.get("federation"):
         extra = ways["federated"]["seconds"] / ways["pooled"]["seconds"] - 1
         yield "Federation's overhead, 5 sites", f"{extra:.1%}", _verdict("under 5%", extra < 0.05)
@@ -121,6 +120,10 @@ def _listed(scores: Iterable[float]) -> str:
 
 def _verdict(target: str, met: bool) -> str:
     return f"{target}: {'met' if met else '**missed**'}"
+
+
+def _times(ratio: float) -> str:
+    return f"{ratio:.{2 if ratio < 10 else 0}f}×"
 
 
 def _duration(seconds: float) -> str:
