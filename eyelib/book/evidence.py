@@ -12,7 +12,7 @@ from eyelib.book.chapter import as_path, refuse_unknown_parameters
 from eyelib.book.project import results_folder
 from eyelib.errors import EyelibError
 from eyelib.recorded import recorded_folds
-from eyelib.reproduction.listing import folds_left, listing
+from eyelib.reproduction.listing import folds_left, listing, variants_of
 from eyelib.reproduction.studies import STUDIES, WHOLE
 from eyelib.reproduction.tables import contrast_rows, finished, score_rows
 from eyelib.resampling import Outcomes, interval, observed
@@ -61,16 +61,16 @@ def show_study(name: str, results: object = None) -> pd.DataFrame | None:
     return (scores.round(3) + 0).rename_axis(columns=f"{study.measures[0]}. {title}")
 
 
-def rival_costs(results: object = None) -> pd.DataFrame:
-    """For each recorded baseline: its size, how much of it trains, and the rate that it chose."""
-    folder, rows = chosen_results(results) / "baselines", {}
-    for variant in STUDIES["baselines"].variants:
-        if run := recorded_folds(folder / variant).get(0):
+def rival_costs(results: object = None, study: str = "baselines") -> pd.DataFrame:
+    """For each recorded model of a study: its size, how much of it trains, and its rate."""
+    folder, rows = chosen_results(results), {}
+    for name in variants_of([study]):
+        if run := recorded_folds(folder / name).get(0):
             counts = run.record["parameters"]
-            rows[variant] = {
+            rows[name.removeprefix(f"{study}/")] = {
                 "million weights": f"{counts['total'] / 1e6:.1f}",
                 "million that train": f"{counts['trained'] / 1e6:.2f}",
-                "searched rate": f"{run.record['settings']['learning_rate']:g}",
+                "learning rate": f"{run.record['settings']['learning_rate']:g}",
             }
     return pd.DataFrame(rows).T.rename_axis(columns="Recorded")
 

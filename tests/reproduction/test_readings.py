@@ -7,7 +7,7 @@ from eyelib.reproduction import claims
 from eyelib.reproduction.stated import TEST_SCORES
 from eyelib.reproduction.studies import STUDIES
 from eyelib.reproduction.tables import contrast, contrast_rows, finished, usual_tests
-from eyelib.resampling import observed
+from eyelib.resampling import interval, observed
 
 RESULTS = Path(__file__).parents[2] / "results"
 
@@ -43,15 +43,28 @@ def test_federating_beats_a_lone_site_and_freezing_a_doesnt_help():
     assert gains["mean"]["iid: frozen A over averaged A"] < 0
 
 
-def test_paper_1s_model_beats_no_baseline_and_the_larger_dinov2_beats_it():
+def test_paper_1s_model_beats_no_baseline_and_two_larger_ones_beat_it():
     gains = contrast_rows(RESULTS, "baselines", "macro_f1")
-    assert signs_beyond_noise(gains) == {"over dinov2": "-"}
+    assert signs_beyond_noise(gains) == {"over dinov2": "-", "over swin": "-"}
+    assert gains["high"]["over swin"] < -0.03 < -0.01 < gains["high"]["over dinov2"]
     assert gains["mean"]["over resnet"] < 0 < gains["mean"]["over vit"]
     assert abs(gains["mean"]["without its teacher, over vit"]) < 0.01
     costs = rival_costs(RESULTS).astype(float)
-    assert list(costs.index) == ["proposed", "untaught", "vit", "resnet", "dinov2"]
+    assert list(costs.index) == ["proposed", "untaught", "vit", "resnet", "dinov2", "swin"]
     assert costs.loc["resnet", "million weights"] == 11.2  # ResNet-18's 11.7, less ImageNet's head
-    assert (costs.loc[["resnet", "dinov2"]] > costs.loc["proposed"]).iloc[:, :2].all(axis=None)
+    assert (costs.loc["resnet":] > costs.loc["proposed"]).iloc[:, :2].all(axis=None)
+
+
+def test_a_larger_trunk_doesnt_close_the_gap_to_the_paper():
+    for measure in STUDIES["trunk"].measures:
+        gains = contrast_rows(RESULTS, "trunk", measure)
+        assert not signs_beyond_noise(gains)
+        assert gains["mean"].between(0, 0.01).tolist() == [True, True]
+    for trunk in STUDIES["trunk"].variants:
+        best = interval(finished(RESULTS, f"trunk/{trunk}"), "weighted_f1")["high"]
+        assert best < TEST_SCORES["OCTDL"]["f1"]["proposed"] - 0.05
+    sizes = rival_costs(RESULTS, "trunk")["million weights"].astype(float)
+    assert sizes["vit_base"] > sizes["vit_small"] > 3 * sizes["octdl/federated"]
 
 
 def test_a_split_by_image_doesnt_close_the_gap_to_the_paper():
