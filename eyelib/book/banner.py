@@ -5,7 +5,7 @@ from importlib.metadata import version
 
 import pandas as pd
 
-from eyelib import plots
+from eyelib import __version__, plots
 from eyelib.data.manifest import Manifest
 from eyelib.devices import describe_hardware
 from eyelib.experiments.cohort import cohort_table
@@ -44,7 +44,7 @@ def print_banner(
         data += f", {manifest.table['patient'].nunique():,} patient ids"
     split = f"by {settings.split_by}, test fold {settings.fold}"
     weights = "pretrained" if settings.pretrained else "random"
-    packages = ("eyelib", "torch", "timm", "peft", "flwr")
+    libraries = ", ".join(f"{name} {version(name)}" for name in ("torch", "timm", "peft", "flwr"))
     lines = [
         ("Data", data),
         *(_about_own_data(manifest, settings.holdout_site) if manifest.own else []),
@@ -55,7 +55,8 @@ def print_banner(
             "Device",
             f"{settings.device} ({describe_hardware(settings.device)}), {settings.precision}",
         ),
-        ("Versions", ", ".join(f"{name} {version(name)}" for name in packages)),
+        # An editable install's metadata keeps the version that was installed, even after a pull.
+        ("Versions", f"eyelib {__version__}, {libraries}"),
         *(("Note", note) for note in _cautions(manifest, settings)),
     ]
     print("\n".join(f"{name:<9} {text}" for name, text in lines))

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pandas as pd
 
+from eyelib.models.baselines import BASELINES
 from eyelib.recorded import recorded_folds
 from eyelib.reproduction.stated import (
     GRADING,
@@ -93,7 +94,10 @@ def deit_leads(results: Path, data: str = "OCTDL") -> Iterator[Claim]:
         found, how = Finding("", NOT_CHECKABLE), "It is never defined"
         if name != "deit_x":
             found = judge_gain(results, study, f"over {name}", "macro_f1", lead)
-            how = "Macro-F1, pooled, at 128 px" + _sizes(results / study, name)
+            how = "Macro-F1, pooled, at 128 px"
+            if side := BASELINES[name].side:
+                how += f", which it enlarges to {side}"
+            how += _sizes(results / study, name)
         yield f"Beats {title} on {data}", f"{lead:+.3f}", found, how
 
 

@@ -55,7 +55,7 @@ def judge_gain(results: Path, study: str, name: str, measure: str, stated: float
         return Finding("", NOT_RUN)
     text = "{mean:+.3f} ({low:+.3f} to {high:+.3f})".format(**ours)
     if stated and ours["high"] < stated:
-        text += ", less than stated"
+        text += ", the other way" if ours["high"] < 0 else ", less than stated"
     return Finding(text, on_a_gain(ours["low"], ours["high"]))
 
 

@@ -1,3 +1,4 @@
+from eyelib.book import banner
 from eyelib.book.chapter import start
 
 
@@ -8,3 +9,9 @@ def test_the_banner_names_what_would_flatter_a_score(draw, capsys):
     banners = capsys.readouterr().out
     assert banners.count("No patient ids") == banners.count("A split by image leaks") == 5
     assert banners.count("The test part has no rare") == 2
+
+
+def test_the_banner_gives_the_version_of_the_code_that_runs(phantom, smoke, capsys, monkeypatch):
+    monkeypatch.setattr(banner, "__version__", "9.8.7")  # which no installed metadata has
+    banner.print_banner(phantom, smoke, [])
+    assert "eyelib 9.8.7, torch" in capsys.readouterr().out

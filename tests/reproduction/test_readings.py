@@ -7,7 +7,7 @@ from eyelib.reproduction import claims
 from eyelib.reproduction.stated import TEST_SCORES
 from eyelib.reproduction.studies import STUDIES
 from eyelib.reproduction.tables import contrast, contrast_rows, finished, usual_tests
-from eyelib.resampling import interval, observed
+from eyelib.resampling import observed
 
 RESULTS = Path(__file__).parents[2] / "results"
 
@@ -53,6 +53,7 @@ def test_paper_1s_model_beats_no_baseline_and_two_larger_ones_beat_it():
     assert list(costs.index) == ["proposed", "untaught", "vit", "resnet", "dinov2", "swin"]
     assert costs.loc["resnet", "million weights"] == 11.2  # ResNet-18's 11.7, less ImageNet's head
     assert (costs.loc["resnet":] > costs.loc["proposed"]).iloc[:, :2].all(axis=None)
+    assert costs["million that train"].idxmin() == "vit"
 
 
 def test_a_larger_trunk_doesnt_close_the_gap_to_the_paper():
@@ -60,9 +61,8 @@ def test_a_larger_trunk_doesnt_close_the_gap_to_the_paper():
         gains = contrast_rows(RESULTS, "trunk", measure)
         assert not signs_beyond_noise(gains)
         assert gains["mean"].between(0, 0.01).tolist() == [True, True]
-    for trunk in STUDIES["trunk"].variants:
-        best = interval(finished(RESULTS, f"trunk/{trunk}"), "weighted_f1")["high"]
-        assert best < TEST_SCORES["OCTDL"]["f1"]["proposed"] - 0.05
+        tiny = observed(finished(RESULTS, "octdl/federated")[0], measure)
+        assert 0.2 < gains["high"].max() / (TEST_SCORES["OCTDL"]["f1"]["proposed"] - tiny) < 0.3
     sizes = rival_costs(RESULTS, "trunk")["million weights"].astype(float)
     assert sizes["vit_base"] > sizes["vit_small"] > 3 * sizes["octdl/federated"]
 
@@ -112,4 +112,6 @@ def test_paper_2s_other_gains_in_iou_are_less_than_stated_and_those_in_grading_a
     others = table.drop("A second view (M2) raises IoU")
     assert others.loc["Joint training raises IoU", "Verdict"] == "not supported"
     assert set(others["Verdict"].drop("Joint training raises IoU")) == {"inconclusive"}
-    assert list(others["Ours"].str.contains("less than")) == list(others.index.str.endswith("IoU"))
+    ruled_out = others["Ours"].str.contains("less than stated|the other way")
+    assert list(ruled_out) == list(others.index.str.endswith("IoU"))
+    assert list(others.index[others["Ours"].str.endswith("way")]) == ["Joint training raises IoU"]

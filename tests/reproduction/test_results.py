@@ -106,7 +106,7 @@ def test_the_readme_repeats_the_validation_scores(readme):
         for name in ("octdl/federated", "trunk/vit_base", "deepdrid/m3")
     )
     assert "accuracy {accuracy:.3f} and macro-F1 {macro_f1:.3f} against".format(**scans) in readme
-    assert "ViT-Base gives {accuracy:.3f} and {macro_f1:.3f}".format(**larger) in readme
+    assert "both, with {accuracy:.3f} and {macro_f1:.3f}".format(**larger) in readme
     assert "kappa {kappa:.3f} against".format(**eyes) in readme
 
 
@@ -123,8 +123,8 @@ def test_the_readme_repeats_the_validation_scores(readme):
         ("Pooling their images, over federating", "sites", "iid: pooled over federated"),
         ("The model, pooled, over a plain ViT with LoRA", "baselines", "over vit"),
         ("The model, pooled, over ResNet-18", "baselines", "over resnet"),
-        ("The model, pooled, over the larger DINOv2", "baselines", "over dinov2"),
-        ("The model, pooled, over the larger Swin", "baselines", "over swin"),
+        ("The model, pooled, over a larger, fine-tuned DINOv2", "baselines", "over dinov2"),
+        ("The model, pooled, over a larger, fine-tuned Swin", "baselines", "over swin"),
     ],
 )
 def test_the_readme_repeats_paper_1s_gains(readme, row, study, name):
