@@ -77,7 +77,8 @@ def test_a_split_by_image_doesnt_close_the_gap_to_the_paper():
 def test_the_seed_moves_grading_about_as_far_as_paper_2s_steps():
     for measure in ("kappa", "accuracy"):
         gains = contrast_rows(RESULTS, "deepdrid", measure)
-        steps, seed = gains["mean"][list(claims.RUNGS.values())], gains["mean"].iloc[-1]
+        steps = gains["mean"][list(claims.RUNGS.values())]
+        seed = gains["mean"]["nothing: one seed over another"]
         assert steps.abs().max() < 1.5 * abs(seed)
         assert (steps[["M2 over M1", "M3 over M2"]] > 0).all()
         assert not signs_beyond_noise(gains)
