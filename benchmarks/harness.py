@@ -15,7 +15,8 @@ from typing import Any
 
 import psutil
 
-from eyelib.storage import cache_folder, code_digest, digest, write_bytes
+from eyelib.cache import cached_bytes
+from eyelib.storage import code_digest, digest
 
 Result = dict[str, Any]
 Clock = Callable[[], float]
@@ -52,10 +53,8 @@ def side_by_side(trials: dict[str, Callable[[], Result]], jobs: int) -> list[Res
 def once(description: str, trial: Callable[[], Result]) -> Result:
     """`trial()`, or what it gave before under the same description and code."""
     sources = [path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py"))]
-    kept = cache_folder("trials") / digest(description, code_digest(), *sources)
-    if not kept.exists():
-        write_bytes(kept, json.dumps(trial()).encode())
-    return json.loads(kept.read_bytes())
+    key = digest(description, code_digest(), *sources)
+    return json.loads(cached_bytes("trials", key, lambda: json.dumps(trial()).encode()))
 
 
 @contextmanager

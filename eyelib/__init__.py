@@ -2,7 +2,7 @@
 
 import os
 
-__version__ = "0.6.0"
+__version__ = "0.7.0"
 
 # Flower and the model hub read these when they are imported, so they are set before anything else.
 os.environ["FLWR_TELEMETRY_ENABLED"] = "0"

@@ -2,6 +2,7 @@
 
 import argparse
 import math
+import os
 import signal
 import sys
 from collections.abc import Sequence
@@ -17,6 +18,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
     chosen = _parser().parse_args(arguments)
     try:
         chosen.run(chosen)
+        sys.stdout.flush()
+    except BrokenPipeError:  # as after `| head`. Python would flush, and fail again, on its way out
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
     except EyelibError as error:
         print(f"eyelib: {error}", file=sys.stderr)
         return 1
@@ -49,7 +54,12 @@ def _parser() -> argparse.ArgumentParser:
     form = audit.add_mutually_exclusive_group()
     form.add_argument("--pairs", action="store_true", help="also list every pair of copies")
     form.add_argument("--json", action="store_true", help="print the numbers as JSON")
+    audit.add_argument("--all", action="store_true", help="list every place of each problem")
     audit.set_defaults(run=_audit)
+
+    cache = commands.add_parser("cache", help="show what is cached, or clear it")
+    cache.add_argument("--clear", action="store_true", help="remove all of it")
+    cache.set_defaults(run=_cache)
 
     study = commands.add_parser("reproduce", help="list the studies, or run them into results/")
     study.add_argument("studies", nargs="*", metavar="STUDY", help="all, STUDY or STUDY/VARIANT")
@@ -76,6 +86,9 @@ def _parser() -> argparse.ArgumentParser:
     predict.add_argument("--out", type=_path, metavar="FILE.csv", required=True)
     predict.add_argument("--maps", type=_path, metavar="FOLDER", help="also draw heat maps there")
     predict.add_argument("--calibrated", action="store_true", help="add risks and yes or no")
+    predict.add_argument(
+        "--answer-all", action="store_true", help="even if unlike the training images"
+    )
     predict.set_defaults(run=_predict)
 
     deploy = commands.add_parser("deploy", help="train with real sites, across machines")
@@ -156,14 +169,30 @@ def _audit(chosen: argparse.Namespace) -> None:
     from eyelib.data.catalogue import load_dataset
     from eyelib.data.problems import DataError
 
+    most = sys.maxsize if chosen.all else 10
     try:
         manifest = load_dataset(chosen.dataset)
     except DataError as error:
-        raise EyelibError(error.report(most=sys.maxsize)) from None
+        cut = error.report(most=most) != error.report(most=sys.maxsize)
+        raise EyelibError(
+            error.report(most=most) + "\n\n`--all` lists every place." * cut
+        ) from None
     findings = audit(manifest)
-    print(findings.to_json() if chosen.json else f"{manifest.name}: {manifest.root}\n\n{findings}")
+    heading = f"{manifest.name}: {manifest.root}\n\n"
+    print(findings.to_json() if chosen.json else heading + findings.report(most))
     if chosen.pairs and len(findings.duplicates):
         print(f"\n{findings.duplicates.to_string(index=False)}")
+
+
+def _cache(chosen: argparse.Namespace) -> None:
+    from eyelib import cache
+    from eyelib.commands.cache import cache_summary
+
+    if chosen.clear:
+        cache.clear()
+    else:
+        cache.trim()
+    print(cache_summary())
 
 
 def _deploy(chosen: argparse.Namespace) -> None:
@@ -221,31 +250,33 @@ def _compare(chosen: argparse.Namespace) -> None:
     found = (sorted(glob(name)) if "*" in name else [] for name in chosen.folders)
     folders = [at for name, own in zip(chosen.folders, found, strict=True) for at in own or [name]]
     table, unfinished = compare(folders, chosen.by, chosen.test)
+    if chosen.out:  # first, so that a closed pipe doesn't lose it
+        export(chosen.out, table, table, chosen.replace)
     print(table.to_string(index=False, float_format="{:.3f}".format))
     if unfinished:
         print(f"\nUnfinished, and not ranked:{bullet_list(unfinished, len(unfinished))}")
-    if chosen.out:
-        export(chosen.out, table, table, chosen.replace)
 
 
 def _report(chosen: argparse.Namespace) -> None:
+    from eyelib.commands.cautions import no_better_than_commonest, what_intervals_assume
     from eyelib.commands.export import export
     from eyelib.commands.report import report
     from eyelib.diagnostic import in_brackets
     from eyelib.runs import load_run
 
-    table = report(load_run(chosen.folder))
-    print(in_brackets(table).to_string(index=False))
-    print("\n95% intervals, over groups. Thresholds were fixed on the validation images.")
-    if chosen.out:
+    table = report(run := load_run(chosen.folder))
+    if chosen.out:  # first, so that a closed pipe doesn't lose it
         export(chosen.out, table, in_brackets(table), chosen.replace)
+    print(in_brackets(table).to_string(index=False))
+    print("\nThresholds were fixed on the validation images. Intervals are 95%, over groups.")
+    print(*filter(None, [what_intervals_assume(run), no_better_than_commonest(run)]), sep="\n")
 
 
 def _predict(chosen: argparse.Namespace) -> None:
     from eyelib.commands.predict import predict
 
     options = chosen.out, chosen.maps, chosen.calibrated, chosen.device, chosen.replace
-    done = predict(chosen.folder, chosen.inputs, *options)
+    done = predict(chosen.folder, chosen.inputs, *options, chosen.answer_all)
     print(
         f"{len(done.table):,} rows are in {chosen.out}. They aren't diagnoses.",
         *done.notes,
@@ -256,8 +287,15 @@ def _predict(chosen: argparse.Namespace) -> None:
         shown = [name for name in ("accuracy", "macro_f1", "auc", "kappa") if name in known]
         scores = ", ".join(f"{name} {done.scores[name]:.3f}" for name in shown)
         print(f"On {done.scores['images']:,} with labels: {scores}")
-    if done.unreadable:
-        raise EyelibError(
-            "These can't be read, so their rows have no answer. Mend them and predict again:"
-            + bullet_list(done.unreadable, len(done.unreadable))
-        )
+    answered = done.table[done.table["predicted"].notna()]
+    if doubtful := (answered["warning"] != "").sum():
+        print(f"Answers with a `warning`: {doubtful:,}.")
+    unanswered = {
+        "These can't be read, so their rows have no answer. Mend them and predict again:": (
+            done.unreadable
+        ),
+        "These rows have no answer, which would mean nothing. If you have looked at them and "
+        "disagree, add `--answer-all`:": done.refused,
+    }
+    if lists := [why + bullet_list(names) for why, names in unanswered.items() if names]:
+        raise EyelibError("\n\n".join(lists))

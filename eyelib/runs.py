@@ -11,12 +11,14 @@ import pandas as pd
 import safetensors.torch
 from filelock import FileLock, Timeout
 from safetensors import SafetensorError, safe_open
+from torch import nn
 
+from eyelib import run_checks
 from eyelib.data.boxes import KINDS
 from eyelib.errors import EyelibError, bullet_list
 from eyelib.rounds import Progress
-from eyelib.storage import PARTIAL_SUFFIX, make_private, write_bytes
-from eyelib.training import Weights
+from eyelib.storage import PARTIAL_SUFFIX, digest, make_private, write_bytes
+from eyelib.training import Weights, load_trainable
 
 FORMAT_VERSION = 1
 RECORD, PREDICTIONS, HISTORY = "run.json", "predictions.csv", "history.csv"
@@ -44,6 +46,9 @@ LATER_TWO_VIEW_SETTINGS = {
     "only_network": None,
     "hold_out": False,
 }
+# Whether each named data set has patient ids, for runs from before that was recorded
+HAD_PATIENTS = dict.fromkeys(["octdl", "deepdrid", "phantom", "fundus_phantom"], True)
+HAD_PATIENTS |= {"clinic_phantom": True, "idrid": False, "drtid": False, "eye_disease": False}
 
 
 class Unfinished(EyelibError):
@@ -62,22 +67,56 @@ class Run:
     def weights(self) -> Weights:
         """What was trained, as it stood after the best round."""
         with _reading(self.folder / WEIGHTS) as path:
-            return safetensors.torch.load(path.read_bytes())
+            run_checks.check_checksum(path, self.record)
+            weights = safetensors.torch.load(path.read_bytes())
+            run_checks.check_weights(path, weights, self.record)
+        return weights
+
+    def load_into(self, model: nn.Module) -> None:
+        """Give the run's weights to an untrained `model` that was built from its settings."""
+        try:
+            load_trainable(model, self.weights())
+        except (ValueError, RuntimeError):
+            fault = f"its weights don't fit the model that {RECORD} describes"
+            raise run_checks.Damaged(self.folder / WEIGHTS, fault) from None
 
     def table(self, name: str) -> pd.DataFrame:
         """Another of its tables of images: `COHORT` or `EXTERNAL`."""
-        return _read_table(self.folder / name)
+        with _reading(self.folder / name) as path:
+            table = _read_table(path)
+            if name == COHORT:
+                run_checks.check_cohort(path, table, self.record)
+            elif name == EXTERNAL:
+                run_checks.check_predictions(path, table, self.record, "external")
+        return table
 
 
 def load_run(folder: str | Path) -> Run:
-    """Open a finished run."""
+    """Open a finished run, once its files have been checked against its record."""
     folder = Path(folder).expanduser()
-    record = _read_record(folder)
+    record = read_record(folder)
     if record["status"] != "finished":
         raise Unfinished(f"The run in {folder} isn't finished. Run its command again to resume.")
-    predictions = _read_table(folder / PREDICTIONS)
+    with _reading(folder / PREDICTIONS) as path:
+        predictions = _read_table(path)
+        for own, rows in _by_fold(record, predictions):
+            run_checks.check_predictions(path, rows, own, "test")
     with _reading(folder / HISTORY) as path:
-        return Run(folder, record, pd.read_csv(path), predictions)
+        history = pd.read_csv(path)
+        for own, rows in _by_fold(record, history):
+            run_checks.check_history(path, rows, own)
+    for name in (PREDICTIONS, HISTORY, COHORT, EXTERNAL, WEIGHTS):
+        with _reading(folder / name) as path:
+            if path.exists():  # a recorded run has only the first two
+                run_checks.check_checksum(path, record)
+    return Run(folder, record, history, predictions)
+
+
+def _by_fold(record: dict[str, Any], table: pd.DataFrame) -> list[tuple[dict, pd.DataFrame]]:
+    """Each fold's record and rows in a recorded run. Any other run is one fold."""
+    if "folds" not in record:
+        return [(record, table)]
+    return [(own, table[table["fold"] == own["settings"]["fold"]]) for own in record["folds"]]
 
 
 def record_run(folder: str | Path, destination: str | Path) -> None:
@@ -101,11 +140,10 @@ def as_csv(table: pd.DataFrame, header: bool = True) -> bytes:
     return table.assign(**text).to_csv(index=False, header=header, lineterminator="\n").encode()
 
 
-def _read_table(file: Path) -> pd.DataFrame:
-    with _reading(file) as path:
-        table = pd.read_csv(path, dtype=dict.fromkeys(TEXT_COLUMNS, str), na_filter=False)
-        text = ["id", "label", *table.filter(TEXT_COLUMNS[2:])]
-        return table.assign(**table[text].replace("^'", "", regex=True))
+def _read_table(path: Path) -> pd.DataFrame:
+    table = pd.read_csv(path, dtype=dict.fromkeys(TEXT_COLUMNS, str), na_filter=False)
+    text = ["id", "label", *table.filter(TEXT_COLUMNS[2:])]
+    return table.assign(**table[text].replace("^'", "", regex=True))
 
 
 class RunWriter:
@@ -124,22 +162,27 @@ class RunWriter:
             for name, tensor in weights.items()
         }
         notes = {"history": json.dumps(progress.history), "seconds": str(seconds)}
+        notes["checksum"] = _checkpoint_checksum(tensors, notes["history"])
         write_bytes(self.folder / CHECKPOINT, safetensors.torch.save(tensors, notes))
 
     def resume(self, progress: Progress) -> float:
         """Bring `progress` up to the last checkpoint, and return the seconds spent until then."""
         if not (self.folder / CHECKPOINT).exists():
             return 0.0
-        parts: dict[str, Weights] = {}
         with _reading(self.folder / CHECKPOINT) as path, safe_open(path, "pt") as file:
             notes = file.metadata()
-            for key in file.keys():  # noqa: SIM118 (it isn't a dict)
+            tensors = {key: file.get_tensor(key).clone() for key in file.keys()}  # noqa: SIM118
+            checksum = _checkpoint_checksum(tensors, notes["history"])
+            if notes.get("checksum", checksum) != checksum:
+                raise run_checks.Damaged(path, "its weights have changed")
+            parts: dict[str, Weights] = {}
+            for key, tensor in tensors.items():
                 part, name = key.rsplit("|", 1)
-                parts.setdefault(part, {})[name] = file.get_tensor(key).clone()
-        progress.weights, progress.best_weights = parts.pop("current"), parts.pop("best")
-        progress.optimisers = {part.removeprefix("optimiser "): parts[part] for part in parts}
-        progress.history = json.loads(notes["history"])
-        return float(notes["seconds"])
+                parts.setdefault(part, {})[name] = tensor
+            progress.weights, progress.best_weights = parts.pop("current"), parts.pop("best")
+            progress.optimisers = {part.removeprefix("optimiser "): parts[part] for part in parts}
+            progress.history = json.loads(notes["history"])
+            return float(notes["seconds"])
 
     def finish(
         self, progress: Progress, tables: dict[str, pd.DataFrame], facts: dict[str, Any]
@@ -148,9 +191,15 @@ class RunWriter:
         write_bytes(self.folder / WEIGHTS, safetensors.torch.save(progress.best_weights))
         for name, table in (tables | {HISTORY: pd.DataFrame(progress.history)}).items():
             write_table(self.folder / name, table)
-        self.record |= {**facts, "status": "finished"}
+        written = [WEIGHTS, HISTORY, *tables]
+        checksums = {name: run_checks.file_checksum(self.folder / name) for name in written}
+        self.record |= {**facts, "checksums": checksums, "status": "finished"}
         write_record(self.folder, self.record)
         (self.folder / CHECKPOINT).unlink(missing_ok=True)
+
+
+def _checkpoint_checksum(tensors: Weights, history: str) -> str:
+    return digest(history, *(tensors[name].numpy().tobytes() for name in sorted(tensors)))
 
 
 @contextmanager
@@ -196,7 +245,7 @@ def own_record(folder: Path, identity: dict[str, dict[str, Any]]) -> dict[str, A
                 + bullet_list(sorted(others), most=3)
             )
         return None
-    record = _read_record(folder)
+    record = read_record(folder)
     differences = [
         f"{section} `{name}`: {record[section].get(name)!r} there, {value!r} here"
         for section, values in identity.items()
@@ -211,7 +260,8 @@ def own_record(folder: Path, identity: dict[str, dict[str, Any]]) -> dict[str, A
     return record
 
 
-def _read_record(folder: Path) -> dict[str, Any]:
+def read_record(folder: Path) -> dict[str, Any]:
+    """A run's `run.json`, checked, with all that an earlier release didn't write filled in."""
     with _reading(folder / RECORD) as path:
         record: dict[str, Any] = json.loads(path.read_bytes())
         if record["format_version"] > FORMAT_VERSION:
@@ -219,7 +269,10 @@ def _read_record(folder: Path) -> dict[str, Any]:
         for own in [record, *record.get("folds", [])]:
             later = LATER_TWO_VIEW_SETTINGS if "variant" in own["settings"] else LATER_SETTINGS
             own["settings"] = later | own["settings"]
-        record.setdefault("input", _input_before_0_3(record))
+            own.setdefault("input", _input_before_0_3(own))
+            own["input"].setdefault("image_kinds", _kinds_before_0_7(own))
+            own["input"].setdefault("patients", HAD_PATIENTS.get(own["data"]["name"]))
+            run_checks.check_record(path, own)
     return record
 
 
@@ -237,6 +290,14 @@ def _input_before_0_3(record: dict[str, Any]) -> dict[str, Any]:
     }
 
 
+def _kinds_before_0_7(record: dict[str, Any]) -> list[str]:
+    """The kinds of image that a run trained on, as far as its record shows."""
+    name = record["data"]["name"]
+    if record["input"]["fundus"]:
+        return ["fundus", "other"] if name == "eye_disease" else ["fundus"]  # it has outer eyes
+    return ["oct"] if name in ("octdl", "phantom", "clinic_phantom") else []
+
+
 def write_record(folder: Path, record: dict[str, Any]) -> None:
     """Write `run.json`."""
     # An undefined score becomes null, because NaN isn't JSON.
@@ -248,7 +309,7 @@ def write_record(folder: Path, record: dict[str, Any]) -> None:
 def _reading(path: Path) -> Iterator[Path]:
     try:
         yield path
-    except (OSError, ValueError, KeyError, TypeError, SafetensorError) as error:
+    except (OSError, ValueError, KeyError, TypeError, AttributeError, SafetensorError) as error:
         raise EyelibError(
             f"Can't read {path} as part of a run ({type(error).__name__}: {error}). "
             "Check the path, restore the file, or train again with another `out`."

@@ -31,11 +31,14 @@ def data_folder() -> Path:
     return folder
 
 
+def cache_root() -> Path:
+    """`EYELIB_CACHE`, or the user's cache folder when that is unset."""
+    return Path(os.environ.get("EYELIB_CACHE") or user_cache_path("eyelib")).expanduser().resolve()
+
+
 def cache_folder(kind: str) -> Path:
-    """The folder for one kind of cached file, under `EYELIB_CACHE` or the user's cache folder."""
-    root = Path(os.environ.get("EYELIB_CACHE") or user_cache_path("eyelib"))
-    folder = root.expanduser().resolve() / kind
-    make_private(folder, "Set EYELIB_CACHE to a folder of your own.")
+    """The folder for one kind of cached file, which is made if need be."""
+    make_private(folder := cache_root() / kind, "Set EYELIB_CACHE to a folder of your own.")
     return folder
 
 
@@ -82,7 +85,7 @@ def atomic_write(path: Path, private: bool = False) -> Iterator[IO[bytes]]:
     partial = path.with_name(f".{uuid4().hex}{PARTIAL_SUFFIX}")
     try:
         mode = 0o600 if private else path.parent.stat().st_mode & 0o666
-        with open(partial, "wb", opener=lambda name, how: os.open(name, how, mode)) as file:
+        with open(partial, "w+b", opener=lambda name, how: os.open(name, how, mode)) as file:
             yield file
             file.flush()
             os.fsync(file.fileno())

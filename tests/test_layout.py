@@ -4,12 +4,12 @@ import re
 
 # A module may import from its own layer and from those before it.
 LAYERS = [
-    "__init__ errors storage devices",
+    "__init__ errors storage cache threads devices",
     "data models",
     "losses box_losses metrics box_metrics intervals resampling fold_tests calibration diagnostic",
     "swarm explain",
     "training rounds privacy",
-    "federation runs recorded",
+    "federation run_checks runs recorded",
     "experiments",
     "deployment reproduction",
     "plots",

@@ -7,6 +7,7 @@ import pandas as pd
 
 from eyelib import __version__, plots
 from eyelib.data.manifest import Manifest
+from eyelib.data.problems import summed_up
 from eyelib.devices import describe_hardware
 from eyelib.experiments.cohort import cohort_table
 from eyelib.experiments.settings import Settings
@@ -81,6 +82,9 @@ def _cautions(manifest: Manifest, settings: Settings | TwoViewSettings) -> Itera
         yield "Scores on drawn images are no evidence about the paper."
     if "patient" not in manifest.table:
         yield "No patient ids: two images of one person may fall on both sides of the split."
+    yield from summed_up(manifest.notes, most=0)
+    if manifest.notes:
+        yield "`eyelib audit` on the same path names those files."
     if settings.split_by == "image":
         yield "A split by image leaks patients and copies, so its scores are too high."
     cohort = cohort_table(manifest, settings.model_copy(update={"federated": False}))

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pandas as pd
 
+from eyelib.commands.cautions import no_better_than_commonest
 from eyelib.errors import EyelibError, bullet_list, suggest
 from eyelib.runs import RECORD, Run, Unfinished, load_run
 from eyelib.storage import digest
@@ -44,6 +45,10 @@ def compare(
     parts = [settings.loc[:, settings.nunique() > 1], scores[choices].add_prefix("validation_")]
     if test:
         parts.append(_scores(runs, "test").filter(choices).add_prefix("test_"))
+    unskilled = pd.Series({name: bool(no_better_than_commonest(run)) for name, run in runs.items()})
+    if unskilled.any():
+        said = {True: "no better than the commonest class", False: ""}
+        parts.append(unskilled.map(said).to_frame("warning"))
     table = pd.concat(parts, axis=1).rename_axis("run").reset_index()
     table = table.sort_values(f"validation_{by}", ascending=False, kind="stable")
     ranks = table[f"validation_{by}"].rank(ascending=False, method="min", na_option="bottom")

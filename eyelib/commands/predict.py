@@ -4,19 +4,22 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import cast
+from typing import NamedTuple, cast
 
 import numpy as np
 import pandas as pd
 from tqdm.auto import tqdm
 
 from eyelib.calibration import questions
+from eyelib.commands.cautions import no_better_than_commonest
 from eyelib.commands.export import check_free
-from eyelib.commands.inputs import VIEWS, read_inputs
+from eyelib.commands.inputs import read_inputs
 from eyelib.commands.report import calibration_of
 from eyelib.data.boxes import EDGES
+from eyelib.data.columns import VIEWS
 from eyelib.data.images import DECODING_ERRORS
 from eyelib.data.manifest import checksum
+from eyelib.data.problems import summed_up
 from eyelib.data.transforms import to_tensor
 from eyelib.errors import EyelibError
 from eyelib.experiments.cohort import SHAPE_THE_MODEL
@@ -27,17 +30,29 @@ from eyelib.runs import COHORT, as_csv, load_run
 from eyelib.storage import atomic_write, make_private, refuse_filled, write_bytes
 
 BATCH = 16
+UNSKILLED = "this run is no better than always naming the commonest class"
 BOX_COLUMNS = ["id", "lesion", "score", *EDGES]
 
 
 @dataclass
 class Predicted:
-    """What became of the input. `scores` is of labelled images that the run never trained on."""
+    """What became of the input. `scores` is of labelled images that the run never trained on.
+
+    `unreadable` and `refused` name the rows that have no answer, with the reason for each.
+    """
 
     table: pd.DataFrame = field(default_factory=pd.DataFrame)
     unreadable: list[str] = field(default_factory=list)
     scores: dict[str, float] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
+    refused: list[str] = field(default_factory=list)
+
+
+class Screened(NamedTuple):
+    """One row's input as the model takes it, or None if it gets no answer; and its warning."""
+
+    prepared: Prepared | None
+    warning: str
 
 
 def predict(
@@ -48,11 +63,17 @@ def predict(
     calibrated: bool = False,
     device: str = "auto",
     replace: bool = False,
+    answer_all: bool = False,
 ) -> Predicted:
-    """Write a row to `out` for each input. One that can't be read gets a row with no answer."""
+    """Write a row to `out` for each image, each scan of a volume, or each eye.
+
+    One that can't be read gets a `warning` and no answer. So does one that is unlike the training
+    images, unless `answer_all` is set.
+    """
     predictor, result = Predictor(load_run(folder), device), Predicted()
     two_views = not isinstance(predictor.settings, Settings)
-    rows = predictor.as_in_training(read_inputs(inputs, predictor.classes, two_views))
+    given, passed_over = read_inputs(inputs, predictor.run, two_views)
+    rows = predictor.as_in_training(given)
     outs = [out, *[out.with_name(f"{out.stem}-boxes.csv")] * bool(predictor.kinds)]
     for file in outs:
         check_free(file, [".csv"], replace)
@@ -60,31 +81,44 @@ def predict(
             raise EyelibError(f"{file} holds no predictions, so it stays. Choose another `--out`.")
     if calibrated:
         calibration_of(predictor.run)
+    unskilled = no_better_than_commonest(predictor.run)
+    result.notes = [*filter(None, [unskilled]), *summed_up(passed_over, most=5)]
     if maps:
         _claim_for_maps(maps, predictor)
     tables: list[pd.DataFrame] = []
     with ExitStack() as stack:
         files = [stack.enter_context(atomic_write(file, private=True)) for file in outs]
-        for batch in _batches(predictor, rows, result.unreadable):
-            parts = _answers(predictor, rows.loc[batch.keys()], batch, calibrated, maps)
-            for stream, part in zip(files, parts, strict=False):
+        for batch in _batches(predictor, rows, answer_all, result):
+            table, boxes = _answers(predictor, rows.loc[batch.keys()], batch, calibrated, maps)
+            always = [UNSKILLED] if unskilled else []
+            table["warning"] = [
+                "; ".join(filter(None, [one.warning, *always])) for one in batch.values()
+            ]
+            for stream, part in zip(files, (table, boxes), strict=False):
                 stream.write(as_csv(part, header=not tables))
-            tables.append(parts[0])
+            tables.append(table)
     result.table = pd.concat(tables)
-    _score(predictor, rows, result)
+    _score(predictor, rows, result, calibrated)
     return result
 
 
 def _batches(
-    predictor: Predictor, rows: pd.DataFrame, unreadable: list[str]
-) -> Iterator[dict[int, Prepared | None]]:
-    batch: dict[int, Prepared | None] = {}
+    predictor: Predictor, rows: pd.DataFrame, answer_all: bool, result: Predicted
+) -> Iterator[dict[int, Screened]]:
+    batch: dict[int, Screened] = {}
     for number in tqdm(rows.index, "Predicting", leave=False, unit="image"):
+        name = rows["id"][number] or f"input {number + 1}"
         try:
-            batch[number] = predictor.prepare(rows.loc[number])
+            prepared = predictor.prepare(rows.loc[number])
         except DECODING_ERRORS as error:
-            batch[number] = None
-            unreadable.append(f"{rows['id'][number] or f'input {number + 1}'}: {error}")
+            batch[number] = Screened(None, f"it can't be read: {error}")
+            result.unreadable.append(f"{name}: {error}")
+        else:
+            warning = "; ".join(one.reason for one in prepared.objections)
+            refused = any(one.fatal for one in prepared.objections) and not answer_all
+            batch[number] = Screened(None if refused else prepared, warning)
+            if refused:
+                result.refused.append(f"{name}: {warning}")
         if len(batch) == BATCH or number == rows.index[-1]:
             yield batch
             batch = {}
@@ -93,25 +127,29 @@ def _batches(
 def _answers(
     predictor: Predictor,
     rows: pd.DataFrame,
-    batch: dict[int, Prepared | None],
+    batch: dict[int, Screened],
     calibrated: bool,
     maps: Path | None,
 ) -> tuple[pd.DataFrame, pd.DataFrame]:
     """A batch's rows of the predictions, and of the boxes."""
-    read, classes = {n: one for n, one in batch.items() if one}, predictor.classes
+    read, classes = {n: one for n, (one, _) in batch.items() if one}, predictor.classes
     nothing: tuple[np.ndarray, list[pd.DataFrame]] = np.empty((0, len(classes))), []
     chances, boxes = predictor.answer(list(read.values())) if read else nothing
     table = pd.DataFrame(chances, list(read), classes).add_prefix("p_")
-    table.insert(0, "predicted", [classes[best] for best in chances.argmax(axis=1)])
     if calibrated:
         calibration = calibration_of(predictor.run)
-        risks = calibration.apply(chances)
+        chances = calibration.apply(chances)
         for question, yes in questions(classes, predictor.run.record["input"]["graded"]).items():
-            risk, threshold = risks[:, yes].sum(axis=1), calibration.thresholds[question]
+            risk, threshold = chances[:, yes].sum(axis=1), calibration.thresholds[question]
             flags = "" if threshold is None else np.where(risk >= threshold, "yes", "no")
             table[f"calibrated_{question}"], table[f"positive_{question}"] = risk, flags
+    likeliest = chances.argmax(axis=1).tolist()
+    table.insert(0, "predicted", [classes[best] for best in likeliest])
     if maps:
-        table["heat_map"] = [_draw_map(predictor, one, maps, n + 1) for n, one in read.items()]
+        table["heat_map"] = [
+            _draw_map(predictor, one, best, maps, n + 1)
+            for (n, one), best in zip(read.items(), likeliest, strict=True)
+        ]
     found = [
         own.assign(id=rows["id"][n], lesion=own["kind"].map(predictor.kinds.__getitem__))
         for n, own in zip(read, boxes, strict=False)
@@ -127,27 +165,29 @@ def _claim_for_maps(maps: Path, predictor: Predictor) -> None:
     make_private(maps)
 
 
-def _draw_map(predictor: Predictor, one: Prepared, folder: Path, number: int) -> str:
+def _draw_map(predictor: Predictor, one: Prepared, answer: int, folder: Path, number: int) -> str:
     """Save a map under its row's number, since a file's own name may be a patient's."""
     from eyelib.explain.gradcam import grad_cam  # slow to import, and only `--maps` needs them
     from eyelib.explain.watching import Model
     from eyelib.plots import heat_map_file
 
     model = cast(Model, predictor.model)
-    heat = grad_cam(model, to_tensor(one.pixels), allow_constant=True).popitem()[1]
+    heat = grad_cam(model, to_tensor(one.pixels), answer, allow_constant=True).popitem()[1]
     if not heat.any():
         return "none: the map is constant"
     write_bytes(folder / f"{number:06d}.png", heat_map_file(one.shown, heat))
     return (folder / f"{number:06d}.png").as_posix()
 
 
-def _score(predictor: Predictor, rows: pd.DataFrame, result: Predicted) -> None:
+def _score(predictor: Predictor, rows: pd.DataFrame, result: Predicted, calibrated: bool) -> None:
     table, run = result.table.assign(label=rows["label"]), predictor.run
     table = table[table["predicted"].notna() & (table["label"] != "")]
     if unlabelled := (rows["label"] == "").sum():
         result.notes.append(f"Not scored: {unlabelled:,} with no `label` or class folder.")
     if strangers := sorted(set(table["label"]) - set(predictor.classes)):
-        result.notes.append(f"Not scored, as the run has no such class: {', '.join(strangers)}.")
+        result.notes.append(
+            f"Not scored, as the run has no such class: {', '.join(strangers[:20])}."
+        )
         table = table[table["label"].isin(predictor.classes)]
     if len(table) and (run.folder / COHORT).exists():
         cohort, files = run.table(COHORT), rows.filter(VIEWS).iloc[:, 0][table.index]
@@ -160,5 +200,7 @@ def _score(predictor: Predictor, rows: pd.DataFrame, result: Predicted) -> None:
             "This run doesn't list its training images, so any here are scored too."
         )
     if len(table):
-        scores = score(*labels_and_chances(table), graded=run.record["input"]["graded"])
+        labels, chances = labels_and_chances(table)
+        chances = calibration_of(run).apply(chances) if calibrated else chances
+        scores = score(labels, chances, graded=run.record["input"]["graded"])
         result.scores = {"images": len(table), **scores}

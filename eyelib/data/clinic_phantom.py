@@ -4,8 +4,9 @@ from pathlib import Path
 
 import pandas as pd
 
+from eyelib.cache import cached_drawings
 from eyelib.data.manifest import Manifest
-from eyelib.storage import cache_folder, digest, write_bytes
+from eyelib.storage import digest
 
 CLINICS = {"scanner A": "North", "scanner B": "Harbour", "scanner C": "Valley"}
 DIAGNOSES = {"AMD": "AMD", "DME": "oedema", "NO": "healthy", "RAO": "ungradable"}
@@ -20,15 +21,11 @@ columns: {image: File, label: Diagnosis, site: Clinic}
 def clinic_phantom(phantom: Manifest) -> Path:
     """Write the example into the cache, and return the path of its table."""
     key = digest(Path(__file__).read_bytes(), phantom.fingerprint)
-    root, scans = cache_folder("phantoms") / key[:20], phantom.table
+    scans = phantom.table
     place = scans.groupby("label")["patient"].rank(method="dense")
     scans = scans[scans["label"].isin(DIAGNOSES) & (place <= MOST_PATIENTS)]
     clinics = scans["site"].map(CLINICS)
     files = clinics + "/" + scans["image"].str.split("_", n=1).str[1]
-    for row, name in files.items():
-        if not (root / name).exists():
-            (root / name).parent.mkdir(parents=True, exist_ok=True)
-            write_bytes(root / name, phantom.paths[row].read_bytes())
     columns = {
         "File": files.str.replace("/", "\\"),
         "Diagnosis": scans["label"].map(DIAGNOSES),
@@ -37,6 +34,6 @@ def clinic_phantom(phantom: Manifest) -> Path:
     }
     rows = pd.DataFrame(columns).sample(frac=1, random_state=0)
     text = "Macula audit;;;\r\n" + rows.to_csv(sep=";", index=False, lineterminator="\r\n")
-    write_bytes(root / "scans.yml", DESCRIPTION.encode())
-    write_bytes(root / "scans.csv", text.encode("utf-8-sig"))
-    return root / "scans.csv"
+    drawings = {name: phantom.paths[row].read_bytes for row, name in files.items()}
+    drawings |= {"scans.yml": DESCRIPTION.encode, "scans.csv": lambda: text.encode("utf-8-sig")}
+    return cached_drawings(key, drawings) / "scans.csv"

@@ -1,7 +1,8 @@
 """Find the round fundus in a photograph, remove all else, and even out its contrast."""
 
-from typing import Literal
+from typing import Literal, NamedTuple
 
+import cv2
 import numpy as np
 from PIL import Image, ImageDraw, ImageFilter, ImageOps
 from scipy import ndimage
@@ -13,9 +14,21 @@ SEARCH_SIZE = 128
 NEAR_BLACK, NEAR_WHITE = 40, 215
 STANDS_OUT = 8  # grey levels from the surround; the rim of a dark photograph is barely brighter
 RIM = 0.02  # the share of the radius that goes too, because it is blended with the surround
+STRAIGHT = 0.3  # of the fundus's width: no arc of its rim looks straight for so long
+FEWEST_RIM_POINTS = 24
+MOST_OUTSIDE = 0.03  # the share of the lit shape that an outline may leave out, such as text
 BLUR = 0.5  # pixels; more would wipe out a microaneurysm
 NEIGHBOURHOOD = 1 / 40  # of the width: larger than most lesions, smaller than a shadow
 GREY, SPREAD = 128, 24  # the mean and the standard deviation that local contrast is given
+
+
+class Outline(NamedTuple):
+    """Where the fundus is, in the pixels (x, y) of a square of SEARCH_SIZE."""
+
+    centre: np.ndarray
+    radii: np.ndarray | None  # of its ellipse; None if too little of the rim shows to fit one
+    cuts: np.ndarray  # the straight edges that cut the ellipse off
+    hull: np.ndarray  # the lit shape's convex hull, which stands in for a missing ellipse
 
 
 def isolate_fundus(photograph: Image.Image) -> tuple[Image.Image, Bounds]:
@@ -25,30 +38,47 @@ def isolate_fundus(photograph: Image.Image) -> tuple[Image.Image, Bounds]:
     shadow can hide part of it. A photograph with no black or white surround stays whole.
     """
     width, height = photograph.size
-    small = np.asarray(photograph.resize((SEARCH_SIZE,) * 2, Image.Resampling.BOX), dtype=float)
-    ends = [0, 1, 2, -3, -2, -1]
-    surround = np.median(small[np.ix_(ends, ends)], axis=(0, 1))
-    if surround.max() > NEAR_BLACK and surround.min() < NEAR_WHITE:
+    small = _for_searching(photograph)
+    if (surround := surround_colour(small)) is None:
         return photograph, (0, 0, width, height)
     contrast = np.abs(small - surround).max(axis=2)
-    centre, radii, ran_away = _fit_ellipse(contrast > STANDS_OUT)
-    if ran_away:  # a glow in the surround has hidden one side of the rim
-        centre, radii, _ = _fit_ellipse(contrast > 3 * STANDS_OUT)
-    scale = np.array(photograph.size) / SEARCH_SIZE
-    corners = np.concatenate([(centre + way * radii * (1 - RIM)) * scale for way in (-1, 1)])
-    mask = Image.new("1", photograph.size)
-    ImageDraw.Draw(mask).ellipse(corners.tolist(), fill=1)
+    outline = _fit_outline(contrast > STANDS_OUT)
+    bright = contrast > 3 * STANDS_OUT
+    if outline.radii is None and bright.mean() > 0.1:  # a glow may have hidden one side of the rim
+        clearer = _fit_outline(bright)
+        outline = outline if clearer.radii is None else clearer
+    mask = _draw(outline, photograph.size)
     isolated = Image.composite(photograph, Image.new("RGB", photograph.size), mask)
     return isolated, mask.getbbox() or (0, 0, width, height)
 
 
-def looks_like_a_fundus(thumbnail: np.ndarray) -> bool:
-    """Whether a uint8 image (3, side, side) is reddish in the middle and blank in its corners."""
-    quarter = thumbnail.shape[-1] // 4
-    red, _, blue = thumbnail[:, quarter:-quarter, quarter:-quarter].mean(axis=(1, 2))
-    corners = np.median(thumbnail[:, [0, 0, -1, -1], [0, -1, 0, -1]], axis=1)
-    blank = corners.max() <= NEAR_BLACK or corners.min() >= NEAR_WHITE
-    return bool(blank and red - blue > 2 * STANDS_OUT)
+def cropped_fundus(photograph: Image.Image) -> Image.Image:
+    """`isolate_fundus`, cropped to the fundus."""
+    isolated, bounds = isolate_fundus(photograph)
+    return isolated.crop(bounds)
+
+
+def surround_of(photograph: Image.Image) -> Literal["blank", "coloured", "none"]:
+    """Whether a photograph's corners are black or white, of one other colour, or retina."""
+    small = _for_searching(photograph)
+    if surround_colour(small) is not None:
+        return "blank"
+    corners, quarter = _corners(small), SEARCH_SIZE // 4
+    colour, middle = np.median(corners, axis=0), small[quarter:-quarter, quarter:-quarter]
+    even = (np.abs(corners - colour).max(axis=1) < STANDS_OUT / 2).mean() > 0.6
+    apart = np.median(np.abs(middle - colour).max(axis=2)) > STANDS_OUT
+    return "coloured" if even and apart else "none"
+
+
+def surround_colour(small: np.ndarray) -> np.ndarray | None:
+    """The black or white in the corners of a small RGB image (side, side, 3), if there is any."""
+    corners = _corners(small)
+    black, white = corners.max(axis=1) <= NEAR_BLACK, corners.min(axis=1) >= NEAR_WHITE
+    blank = black if black.sum() >= white.sum() else white
+    if blank.mean() > 0.5:
+        return np.median(corners, axis=0)
+    # The fundus may fill some corners, or most of each.
+    return np.median(corners[blank], axis=0) if blank.sum() >= 4 else None
 
 
 def enhance(fundus: Image.Image, how: Enhancement) -> Image.Image:
@@ -79,26 +109,76 @@ def _local_contrast(fundus: Image.Image, inside: np.ndarray) -> Image.Image:
     return Image.fromarray(scaled.clip(0, 255).astype(np.uint8))
 
 
-def _fit_ellipse(lit: np.ndarray) -> tuple[np.ndarray, np.ndarray, bool]:
-    """The centre and radii (x, y) of the largest lit shape, and whether the fit ran away.
+def _for_searching(photograph: Image.Image) -> np.ndarray:
+    return np.asarray(photograph.resize((SEARCH_SIZE,) * 2, Image.Resampling.BOX), dtype=float)
 
-    If it did, the ellipse is the one inside the shape's bounds.
-    """
+
+def _corners(small: np.ndarray) -> np.ndarray:
+    ends = [0, 1, 2, -3, -2, -1]
+    return small[np.ix_(ends, ends)].reshape(-1, 3)
+
+
+def _fit_outline(lit: np.ndarray) -> Outline:
+    """The outline of the largest shape in a mask (SEARCH_SIZE, SEARCH_SIZE)."""
     shapes, count = ndimage.label(ndimage.binary_opening(lit, iterations=3))  # erases lettering
     if not count:
         raise ValueError("it is blank, with no fundus in it")
     shape = ndimage.binary_fill_holes(shapes == np.bincount(shapes[shapes > 0]).argmax())
     points = np.argwhere(shape)[:, ::-1] + 0.5
     low, high = points.min(axis=0), points.max(axis=0)
-    # Where the frame cuts the fundus off, its edge is no part of the rim.
-    rim = np.argwhere(shape & ~ndimage.binary_erosion(shape, border_value=1))[:, ::-1] + 0.5
-    rim = rim[((rim > 4) & (rim < SEARCH_SIZE - 4)).all(axis=1)]
+    # Where the frame or the camera cuts the fundus off, its edge is no part of the rim.
+    edge = np.argwhere(shape & ~ndimage.binary_erosion(shape, border_value=1))[:, ::-1] + 0.5
+    edge = edge[((edge > 4) & (edge < SEARCH_SIZE - 4)).all(axis=1)]
+    cuts = _straight_edges(edge, points, STRAIGHT * (high - low).max())
+    rim = edge[(edge @ cuts[:, :2].T < cuts[:, 2] - 1.5).all(axis=1)]
+    hull = cv2.convexHull(points.astype(np.float32))[:, 0]
+    unfitted = Outline((low + high) / 2, None, cuts, hull)
+    if len(rim) < FEWEST_RIM_POINTS:
+        return unfitted
 
-    def misses(ellipse: np.ndarray) -> np.ndarray:
-        return (np.linalg.norm((rim - ellipse[:2]) / ellipse[2:], axis=1) - 1) * SEARCH_SIZE / 2
+    def misses(ellipse: np.ndarray, places: np.ndarray = rim) -> np.ndarray:
+        return (np.linalg.norm((places - ellipse[:2]) / ellipse[2:], axis=1) - 1) * SEARCH_SIZE / 2
 
     guess = np.concatenate([(low + high) / 2, (high - low) / 2])
     fitted = least_squares(misses, guess, loss="cauchy", f_scale=0.5, ftol=1e-3).x
-    ran_away = bool(np.abs(fitted).max() > SEARCH_SIZE)
-    ellipse = guess if ran_away else fitted
-    return ellipse[:2], np.abs(ellipse[2:]), ran_away
+    if np.abs(fitted).max() > SEARCH_SIZE or (misses(fitted, points) > 0).mean() > MOST_OUTSIDE:
+        return unfitted
+    return Outline(fitted[:2], np.abs(fitted[2:]), cuts, hull)
+
+
+def _straight_edges(edge: np.ndarray, shape: np.ndarray, shortest: float) -> np.ndarray:
+    """Lines (n, 3) through `shortest` or more of the `edge` points (x, y) of a `shape`.
+
+    A row (a, b, c) is the line ax + by = c, and the shape lies where ax + by is less than c.
+    """
+    drawn = np.zeros((SEARCH_SIZE, SEARCH_SIZE), np.uint8)
+    drawn[tuple(edge.astype(int).T[::-1])] = 1
+    found, cuts = cv2.HoughLines(drawn, 1, np.pi / 180, int(shortest)), []
+    for distance, angle in [] if found is None else found.reshape(-1, 2):  # the longest first
+        normal = np.array([np.cos(angle), np.sin(angle)])
+        offset = distance + normal.sum() / 2  # OpenCV measures from the first pixel's centre
+        if (on_it := np.abs(edge @ normal - offset) <= 1.5).sum() >= shortest:
+            edge, side = edge[~on_it], np.sign(offset - shape.mean(axis=0) @ normal)
+            if (side * (shape @ normal - offset) > 1.5).mean() < MOST_OUTSIDE:
+                cuts.append(side * np.append(normal, offset))
+    return np.reshape(cuts, (-1, 3))
+
+
+def _draw(outline: Outline, size: tuple[int, int]) -> Image.Image:
+    """An outline as a mask of the photograph's `size`."""
+    centre, radii, cuts, hull = outline
+    scale, mask = np.array(size) / SEARCH_SIZE, Image.new("1", size)
+    pen = ImageDraw.Draw(mask)
+    if radii is None:
+        framed = (hull < 1) | (hull > SEARCH_SIZE - 1)  # nothing is blended at the frame
+        corners = np.where(framed, SEARCH_SIZE * (hull > 1), hull + RIM / 2 * (centre - hull))
+        pen.polygon((corners * scale).ravel().tolist(), fill=1)
+        return mask
+    corners = np.concatenate([(centre + way * radii * (1 - RIM)) * scale for way in (-1, 1)])
+    pen.ellipse(corners.tolist(), fill=1)
+    for a, b, c in cuts:  # the ellipse reaches into the padding beyond, where text may be
+        start = (c + 0.5) * np.array([a, b])
+        along, beyond = 2 * SEARCH_SIZE * np.array([[-b, a], [a, b]])
+        corners = start + np.array([along, along + beyond, beyond - along, -along])
+        pen.polygon((corners * scale).ravel().tolist(), fill=0)
+    return mask

@@ -1,19 +1,21 @@
 """The two-field phantom: drawn eyes with grades and boxes, and the faults of real photographs."""
 
 import io
+from collections.abc import Callable
+from functools import lru_cache, partial
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 from PIL import Image, ImageDraw
-from tqdm.auto import tqdm
 
+from eyelib.cache import cached_drawings
 from eyelib.data import fundus_drawing
 from eyelib.data.boxes import EDGES, mirrored
-from eyelib.data.fundus_drawing import SHIFT, draw_eye, place_lesions
+from eyelib.data.fundus_drawing import SHIFT, Lesion, draw_eye, place_lesions
 from eyelib.data.grade_tables import GRADES
 from eyelib.data.manifest import Manifest
-from eyelib.storage import cache_folder, digest, write_bytes
+from eyelib.storage import digest
 
 GRADE_CYCLE = [0, 2, 3, 0, 1, 4, 0, 2, 0, 3, 1, 0, 2, 4]  # of patients, in turn
 UNANNOTATED_ONE_IN, WHITE_ONE_IN, LETTERED_ONE_IN = 19, 23, 8
@@ -22,17 +24,13 @@ UNANNOTATED_ONE_IN, WHITE_ONE_IN, LETTERED_ONE_IN = 19, 23, 8
 def fundus_phantom(patients: int = 200) -> Manifest:
     """Draw both eyes of `patients` patients into the cache."""
     code = [Path(source).read_bytes() for source in (__file__, fundus_drawing.__file__)]
-    root = cache_folder("phantoms") / digest(*code)[:20]
-    root.mkdir(exist_ok=True)
     eyes, boxes = [], []
-    for number in tqdm(range(2 * patients), "Drawing phantoms", leave=False, delay=2):
+    drawings: dict[str, Callable[[], bytes]] = {}
+    for number in range(2 * patients):
         patient, is_left = divmod(number, 2)
-        grade, random = GRADE_CYCLE[patient % len(GRADE_CYCLE)], np.random.default_rng(number)
-        lesions = place_lesions(grade, random)
+        grade, lesions, _ = _plan(number)
         names = [f"{patient:04d}_{'rl'[is_left]}_{view}.jpg" for view in ("macula", "disc")]
-        if not all((root / name).exists() for name in names):
-            for name, pixels in zip(names, draw_eye(lesions, random), strict=True):
-                write_bytes(root / name, _as_filed(pixels[:, ::-1] if is_left else pixels, patient))
+        drawings |= {name: partial(_view, number, view) for view, name in enumerate(names)}
         annotated = number % UNANNOTATED_ONE_IN > 0
         eyes.append((*names, str(grade), f"{patient:04d}", annotated, -SHIFT if is_left else SHIFT))
         for kind, x, y, radius in lesions if annotated else []:
@@ -41,7 +39,26 @@ def fundus_phantom(patients: int = 200) -> Manifest:
     columns = ["macula", "disc", "label", "patient", "annotated", "disc_shift"]
     table = pd.DataFrame(eyes, columns=columns)
     marks = pd.DataFrame(boxes, columns=["id", "kind", *EDGES])
+    root = cached_drawings(digest(*code), drawings)
     return Manifest("fundus_phantom", root, table, True, marks, grades=tuple(GRADES))
+
+
+def _plan(number: int) -> tuple[int, list[Lesion], np.random.Generator]:
+    """An eye's grade, its lesions, and the generator that goes on to draw it."""
+    grade, random = GRADE_CYCLE[number // 2 % len(GRADE_CYCLE)], np.random.default_rng(number)
+    return grade, place_lesions(grade, random), random
+
+
+@lru_cache(maxsize=1)  # both views are drawn at once
+def _views(number: int) -> list[bytes]:
+    patient, is_left = divmod(number, 2)
+    _, lesions, random = _plan(number)
+    views = draw_eye(lesions, random)
+    return [_as_filed(pixels[:, ::-1] if is_left else pixels, patient) for pixels in views]
+
+
+def _view(number: int, view: int) -> bytes:
+    return _views(number)[view]
 
 
 def _as_filed(pixels: np.ndarray, patient: int) -> bytes:

@@ -3,29 +3,31 @@
 import warnings
 from collections.abc import Callable
 from pathlib import Path
+from typing import IO
 
 import numpy as np
 from PIL import Image, ImageOps
 from PIL.TiffImagePlugin import PHOTOMETRIC_INTERPRETATION
 from threadpoolctl import threadpool_limits
-from tqdm.auto import tqdm
 
-from eyelib.data.dicom import is_dicom, read_dicom
-from eyelib.data.fundus import isolate_fundus
+from eyelib.cache import cached_file
+from eyelib.data.dicom import dicom_frames, is_dicom, read_dicom
+from eyelib.data.fundus import cropped_fundus
 from eyelib.data.manifest import Manifest
 from eyelib.data.problems import DataError, Problem
-from eyelib.storage import atomic_write, cache_folder, digest
+from eyelib.storage import digest
+from eyelib.threads import in_threads
 
 MAX_PIXELS = 80_000_000
 # Part of the cache key: raise it whenever `open_image`, the cropping or the resizing changes.
-DECODER_VERSION = "2"
-DECODING_ERRORS = (OSError, ValueError, SyntaxError, Image.DecompressionBombError)
+DECODER_VERSION = "3"
+DECODING_ERRORS = (OSError, ValueError, SyntaxError, EOFError, Image.DecompressionBombError)
 
 
 class Unreadable(DataError):
     """Some images can't be decoded. `reasons` says why, by each one's id."""
 
-    KIND = "These images can't be read. Save them again as 8-bit PNG or JPEG, or remove them."
+    KIND = "These images can't be read. Mend each as it says, or leave it out."
 
     def __init__(self, root: Path, reasons: dict[str, str]) -> None:
         super().__init__(
@@ -34,19 +36,23 @@ class Unreadable(DataError):
         self.reasons, self.args = reasons, (root, reasons)
 
 
-def open_image(path: Path, bits: int = 16) -> Image.Image:
+def open_image(path: Path, bits: int = 16, frame: int | None = None) -> Image.Image:
     """The picture as a viewer shows it: upright, 8-bit RGB, and black where it is transparent.
 
-    A 16-bit file is white at the largest number of `bits` bits. DICOM states its own.
+    A 16-bit file is white at the largest number of `bits` bits, unless it is DICOM and states
+    its own window. A volume needs `frame`, from 0.
     """
+    if frame is None and (frames := count_frames(path)) > 1:
+        raise ValueError(
+            f"it is a volume of {frames} frames, and training needs a file for each scan"
+        )
     if is_dicom(path):
-        return Image.fromarray(read_dicom(path, MAX_PIXELS)).convert("RGB")
+        return Image.fromarray(read_dicom(path, MAX_PIXELS, bits, frame or 0)).convert("RGB")
     # Pillow warns of large images and of odd tags, and the tags can hold a name.
     with warnings.catch_warnings(action="ignore"), Image.open(path) as file:
+        file.seek(frame or 0)
         if file.width * file.height > MAX_PIXELS:
             raise ValueError(f"it has over {MAX_PIXELS:,} pixels")
-        if file.format == "TIFF" and getattr(file, "n_frames", 1) > 1:
-            raise ValueError("it holds several pages, and each scan needs its own file")
         wide = ";16" in str(file.tile)  # Pillow keeps only the high byte of 16-bit colour
         inverted = getattr(file, "tag_v2", {}).get(PHOTOMETRIC_INTERPRETATION) == 0
         image = ImageOps.exif_transpose(file)
@@ -67,13 +73,22 @@ def open_image(path: Path, bits: int = 16) -> Image.Image:
     return image.convert("RGB")
 
 
+def count_frames(path: Path) -> int:
+    """How many scans a file holds: several in a DICOM volume or a TIFF of many pages."""
+    with path.open("rb") as file:
+        tiff = file.read(2) in (b"II", b"MM")
+    if is_dicom(path):
+        return dicom_frames(path)
+    if not tiff:
+        return 1
+    with warnings.catch_warnings(action="ignore"), Image.open(path) as pages:
+        return getattr(pages, "n_frames", 1)
+
+
 def picture(manifest: Manifest, row: int) -> Image.Image:
     """A row's image as models and figures may see it: a fundus photograph loses its surround."""
     image = open_image(manifest.paths[row], manifest.bits)
-    if not manifest.fundus:
-        return image
-    isolated, bounds = isolate_fundus(image)
-    return isolated.crop(bounds)
+    return cropped_fundus(image) if manifest.fundus else image
 
 
 def decoding_key(manifest: Manifest) -> list[str]:
@@ -84,11 +99,8 @@ def decoding_key(manifest: Manifest) -> list[str]:
 
 def load_images(manifest: Manifest, size: int) -> np.ndarray:
     """Every image, squeezed to a square: read-only uint8 of shape (rows, 3, size, size)."""
-    cached = cache_folder("images") / f"{digest(str(size), *decoding_key(manifest))}.npy"
-    if not cached.exists():
-        shape = (3, size, size)
-        decode_into(cached, manifest, shape, lambda row: as_square(picture(manifest, row), size))
-    return np.load(cached, mmap_mode="r")
+    key, each = digest(str(size), *decoding_key(manifest)), np.dtype((np.uint8, (3, size, size)))
+    return decode_all(manifest, key, each, lambda row: as_square(picture(manifest, row), size))
 
 
 def as_square(image: Image.Image, size: int) -> np.ndarray:
@@ -96,21 +108,33 @@ def as_square(image: Image.Image, size: int) -> np.ndarray:
     return np.asarray(image.resize((size, size), Image.Resampling.BICUBIC)).transpose(2, 0, 1)
 
 
-def decode_into(
-    cached: Path, manifest: Manifest, shape: tuple[int, ...], decode: Callable[[int], np.ndarray]
-) -> None:
-    """Write each row's pixels to one array on disk, or name all the rows that can't be read."""
-    header = {"descr": "|u1", "fortran_order": False, "shape": (len(manifest), *shape)}
-    problems = {}
-    # Fitting a fundus is tiny algebra, which threads make ten times slower on a busy machine.
-    with atomic_write(cached) as file, threadpool_limits(1, "blas"):
-        np.lib.format.write_array_header_1_0(file, header)
-        for row in tqdm(range(len(manifest)), "Decoding images", leave=False, delay=2):
-            try:
-                pixels = decode(row)
-            except DECODING_ERRORS as error:
-                problems[manifest.ids[row]] = str(error)
-            else:
-                file.write(pixels.tobytes())
-        if problems:
-            raise Unreadable(manifest.root, problems)
+def decode_all(
+    manifest: Manifest, key: str, each: np.dtype, decode: Callable[[int], np.ndarray]
+) -> np.ndarray:
+    """`decode` of every row, cached under `key` and mapped into memory. `each` is one row's type.
+
+    If any rows can't be read, the error names them all.
+    """
+
+    def attempt(row: int) -> bytes | str:
+        try:
+            return decode(row).tobytes()
+        except DECODING_ERRORS as error:
+            return str(error)
+
+    def write(file: IO[bytes]) -> None:
+        reasons, rows = {}, range(len(manifest))
+        # Fitting a fundus is tiny algebra, which threads make ten times slower on a busy machine.
+        # And threads that each set the filter of warnings would leave it set, but for this one.
+        with threadpool_limits(1, "blas"), warnings.catch_warnings(action="ignore"):
+            decoded = in_threads(attempt, rows, "Decoding images")
+            for name, result in zip(manifest.ids, decoded, strict=True):
+                if isinstance(result, str):
+                    reasons[name] = result
+                else:
+                    file.write(result)
+        if reasons:
+            raise Unreadable(manifest.root, reasons)
+
+    path = cached_file("images", key, write, manifest.owner)
+    return np.memmap(path, each, "r", shape=len(manifest))

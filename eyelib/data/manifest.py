@@ -2,13 +2,15 @@
 
 import hashlib
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from eyelib.cache import owner_of
 from eyelib.data.boxes import KINDS
 from eyelib.data.problems import DataError, Problem
 from eyelib.errors import EyelibError
@@ -41,6 +43,9 @@ class Manifest:
     kinds: tuple[str, ...] = tuple(KINDS)  # of lesion
     bits: int = 16  # how many a 16-bit file uses
     left_out: int = 0  # rows whose label the user excluded
+    source: Path | None = None  # a user's table, folder or description
+    reading: dict[str, Any] = field(default_factory=dict)  # of its description, what a run keeps
+    notes: tuple[Problem, ...] = ()  # what was passed over, or deserves a second look
 
     def __post_init__(self) -> None:
         if len(self.table) > MAX_IMAGES:
@@ -55,6 +60,11 @@ class Manifest:
     def own(self) -> bool:
         """Whether it is a user's, and so private, and not public or drawn."""
         return self.name in OWN
+
+    @property
+    def owner(self) -> str:
+        """Marks what is cached of a user's data, so that it can go when the data is edited."""
+        return owner_of(self.source) if self.source else ""
 
     @property
     def sites(self) -> list[str]:

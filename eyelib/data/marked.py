@@ -1,13 +1,15 @@
 """A copy of the OCT phantom with a shortcut in it: a mark in the corner of one class's scans."""
 
 import io
+from functools import partial
 from pathlib import Path
 
 from PIL import Image, ImageDraw
 
+from eyelib.cache import cached_drawings
 from eyelib.data.images import open_image
 from eyelib.data.manifest import Manifest
-from eyelib.storage import cache_folder, digest, write_bytes
+from eyelib.storage import digest
 
 MARK = (0.02, 0.03, 0.11, 0.22)  # left, top, right and bottom, as shares of the scan
 
@@ -23,13 +25,15 @@ def with_mark(scan: Image.Image) -> Image.Image:
 def marked_phantom(phantom: Manifest, label: str) -> Manifest:
     """`phantom`, copied into the cache with the mark on every scan of the class `label`."""
     key = digest(Path(__file__).read_bytes(), phantom.fingerprint, label)
-    root = cache_folder("phantoms") / key[:20]
-    for name, own, path in zip(phantom.ids, phantom.table["label"], phantom.paths, strict=True):
-        if (root / name).exists():
-            continue
-        encoded = io.BytesIO(path.read_bytes() if own != label else b"")
-        if own == label:
-            with_mark(open_image(path)).save(encoded, "PNG")  # without loss: only the mark differs
-        (root / name).parent.mkdir(parents=True, exist_ok=True)
-        write_bytes(root / name, encoded.getvalue())
+    drawings = {
+        name: partial(_marked_file, path) if own == label else path.read_bytes
+        for name, own, path in zip(phantom.ids, phantom.table["label"], phantom.paths, strict=True)
+    }
+    root = cached_drawings(key, drawings)
     return Manifest(phantom.name, root, phantom.table, outline=phantom.outline)
+
+
+def _marked_file(path: Path) -> bytes:
+    encoded = io.BytesIO()
+    with_mark(open_image(path)).save(encoded, "PNG")  # without loss: only the mark differs
+    return encoded.getvalue()

@@ -3,16 +3,17 @@
 import io
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from PIL import Image
-from tqdm.auto import tqdm
 
+from eyelib.cache import cached_drawings
 from eyelib.data import oct_drawing
 from eyelib.data.manifest import Manifest
 from eyelib.data.oct_drawing import Scanner, draw_scan, lesion_mask
-from eyelib.storage import cache_folder, digest, write_bytes
+from eyelib.storage import digest
 
 SHARES = {"AMD": 0.42, "DME": 0.1, "ERM": 0.1, "NO": 0.2, "RAO": 0.04, "RVO": 0.08, "VID": 0.06}
 SCANNERS = {
@@ -27,17 +28,18 @@ def oct_phantom(patients: int = 400, seed: int = 0) -> Manifest:
     """Draw about `patients` patients into the cache. The column `copy_of` names planted copies."""
     table = _plan(patients, seed)
     code = [Path(source).read_bytes() for source in (__file__, oct_drawing.__file__)]
-    root = cache_folder("phantoms") / digest(*code, str(patients), str(seed))[:20]
-    missing = [scan for scan in table.to_dict("records") if not (root / scan["image"]).exists()]
-    for scan in tqdm(missing, "Drawing phantoms", leave=False, delay=2):
-        pixels = draw_scan(scan["label"], scan["anatomy"], scan["number"], SCANNERS[scan["site"]])
-        encoded = io.BytesIO()
-        Image.fromarray(pixels).save(encoded, "JPEG", quality=scan["quality"])
-        (root / scan["label"]).mkdir(parents=True, exist_ok=True)
-        write_bytes(root / scan["image"], encoded.getvalue())
+    drawings = {scan["image"]: partial(_as_filed, scan) for scan in table.to_dict("records")}
+    root = cached_drawings(digest(*code, str(patients), str(seed)), drawings)
     drawn = table.set_index("image")[["label", "anatomy", "number"]]
     listed = table[["image", "label", "patient", "site", "copy_of"]]
     return Manifest("phantom", root, listed, outline=partial(_outline, drawn))
+
+
+def _as_filed(scan: dict[str, Any]) -> bytes:
+    pixels = draw_scan(scan["label"], scan["anatomy"], scan["number"], SCANNERS[scan["site"]])
+    encoded = io.BytesIO()
+    Image.fromarray(pixels).save(encoded, "JPEG", quality=scan["quality"])
+    return encoded.getvalue()
 
 
 def _outline(drawn: pd.DataFrame, name: str) -> np.ndarray:

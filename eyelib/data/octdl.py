@@ -2,8 +2,9 @@
 
 from pathlib import Path
 
-from eyelib.data.folders import list_images, require_patients
+from eyelib.data.folders import list_images
 from eyelib.data.manifest import Manifest
+from eyelib.data.problems import DataError, Problem
 from eyelib.errors import EyelibError
 
 CLASSES = {
@@ -26,5 +27,8 @@ def read_octdl(folder: Path) -> Manifest:
             f"into {folder}, or move that folder away and run `eyelib fetch octdl`."
         )
     table = list_images(root, {root / label: label for label in CLASSES})
-    table["patient"] = require_patients(root, table)
+    table["patient"] = table["image"].str.extract(r"/[^/_]+_([^/_]+)_\d+(?:\.\w+)?$")
+    if len(unnamed := table["image"][table["patient"].isna()]):
+        kind = "These aren't named <class>_<patient>_<n>, so they have no patient. Remove them."
+        raise DataError(root, [Problem(kind, detail=name) for name in unnamed])
     return Manifest("octdl", root, table)

@@ -5,73 +5,43 @@ from pathlib import Path
 
 import pandas as pd
 
-from eyelib.data import checks
+from eyelib.cache import forget_earlier
+from eyelib.data import checks, picture_checks
 from eyelib.data.boxes import EDGES, read_yolo, yolo_edges
-from eyelib.data.description import Description, described, description_files
-from eyelib.data.folders import read_class_folders
-from eyelib.data.groups import find_groups
-from eyelib.data.images import Unreadable
-from eyelib.data.manifest import Manifest
-from eyelib.data.problems import DataError, Problem
-from eyelib.data.splits import PART_OF_NAME
-from eyelib.data.tables import (
-    FILE_COLUMNS,
-    PLACES,
-    file_in,
-    is_file,
-    read_manifest,
-    unclaimed_columns,
+from eyelib.data.class_folders import read_class_folders
+from eyelib.data.columns import FILE_COLUMNS, ONE_HOT, PLACES, unclaimed_columns
+from eyelib.data.description import (
+    Description,
+    clean,
+    described,
+    description_files,
+    nearly_named,
 )
-from eyelib.errors import EyelibError
+from eyelib.data.file_finder import is_file
+from eyelib.data.groups import find_groups
+from eyelib.data.images import Unreadable, decoding_key
+from eyelib.data.listed_files import unlisted_images, with_files
+from eyelib.data.manifest import Manifest
+from eyelib.data.patients import read_patients
+from eyelib.data.patterns import fields_of
+from eyelib.data.problems import DataError, Problem
+from eyelib.data.splits import part_named
+from eyelib.data.survey import survey
+from eyelib.data.tables import Table, read_manifest
+from eyelib.storage import digest
 
 
 def read_own_data(path: Path) -> Manifest:
     """The manifest of a table, a folder of class folders, or the description of either."""
     source, stated = described(path)
-    if source.is_dir():
-        root = source
-        rows, problems = read_class_folders(source, stated.columns.get("patient") != "")
-        rows = rows.drop(columns="split", errors="ignore") if "split" in stated.columns else rows
-    else:
-        root, rows = source.parent, _rows_of_table(source, stated)
-        problems = list(unclaimed_columns(rows, stated))
-    left_out = rows["label"].isin(stated.leave_out)
-    rows, matched = rows[~left_out], set(rows["label"][left_out])
-    if rows.empty:
-        empty = (
-            "It lists no images, beyond any left out. A folder needs a subfolder for each class."
-        )
-        raise DataError(source, [Problem(empty), *problems])
-    views = ["image"] if "image" in rows else ["macula", "disc"]
-    problems += checks.of_cells(rows, views, root, stated)
-    if "split" in rows:
-        rows = rows.assign(split=rows["split"].str.lower().map(PART_OF_NAME))
-    if {"patient", "site"} <= set(rows) and stated.shared_ids == "different people":
-        rows = rows.assign(patient=rows["site"] + "\t" + rows["patient"])  # no cell holds a tab
-    boxes = _boxes(rows, views[0], root, stated, problems) if "boxes" in rows else None
-    if boxes is not None:
-        rows = rows.assign(annotated=rows["boxes"] != "")
-    manifest = Manifest(
-        "folder" if source.is_dir() else "table",
-        root,
-        rows.drop(columns=["boxes", *PLACES], errors="ignore")[checks.usable(rows, views, root)],
-        fundus=stated.modality == "fundus" or len(views) == 2,
-        boxes=boxes,
-        grades=tuple(stated.grades),
-        kinds=tuple(stated.lesions),
-        bits=stated.bits,
-        left_out=int(left_out.sum()),
-    )
-    readable = _without_unreadable(manifest, problems)
-    groups = find_groups(readable) if len(readable) else None
-    if groups is not None:
-        problems += checks.of_pictures(readable, stated)
-    problems += checks.of_a_split(rows, readable, groups)
-    problems += checks.of_classes(rows, stated, matched)
-    if problems:
-        # Alone, a small class stops only a split, so that an audit can still describe the data.
-        raise DataError(source, [*problems, *checks.of_class_sizes(readable, groups)])
-    return replace(manifest, table=manifest.table.drop(columns="where"))
+    misnamed = nearly_named(source) if source == path else []
+    try:
+        manifest = _read(path, source, stated)
+    except DataError as error:
+        raise DataError(error.source, [*misnamed, *error.problems]) from None
+    if misnamed:
+        raise DataError(source, misnamed)
+    return manifest
 
 
 def files_of(path: Path) -> list[Path]:
@@ -80,24 +50,120 @@ def files_of(path: Path) -> list[Path]:
     if source.is_dir():
         listed = sorted(source.rglob("*"))
     else:
-        cells = _rows_of_table(source, stated).filter(FILE_COLUMNS).to_numpy().ravel()
-        listed = [source.parent / name for name in cells]
+        rows = with_files(source, read_manifest(source, stated), stated)[0]
+        listed = [source.parent / name for name in rows.filter(FILE_COLUMNS).to_numpy().ravel()]
     return [file for file in [path, source, *description_files(source), *listed] if is_file(file)]
 
 
-def _rows_of_table(path: Path, stated: Description) -> pd.DataFrame:
-    rows = read_manifest(path, stated)
-    views = [name for name in ("image", "macula", "disc") if name in rows]
-    if "label" not in rows or views not in (["image"], ["macula", "disc"]):
-        raise EyelibError(
-            f"{path} needs the column `label`, and either `image` or both `macula` and `disc`. "
-            f"Of those it has: {', '.join(rows.filter([*views, 'label']))}. Rename your headers, "
-            "or give them in the description, as in `columns: {label: Diagnosis}`."
+def _read(path: Path, source: Path, stated: Description) -> Manifest:
+    root = source if source.is_dir() else source.parent
+    read = read_class_folders if source.is_dir() else _read_table
+    rows, problems, notes = read(source, stated)
+    views = ["image"] if "image" in rows else ["macula", "disc"]
+    if stated.pattern:
+        rows = _with_pattern(source, rows, views[0], stated.pattern)
+    left_out = rows["label"].isin(stated.leave_out)
+    rows, matched = rows[~left_out], set(rows["label"][left_out])
+    if rows.empty:
+        empty = (
+            "It lists no images, beyond any left out. A folder needs a subfolder for each class."
         )
-    for name in rows.filter(FILE_COLUMNS):
-        rows[name] = [file_in(path.parent, cell) for cell in rows[name]]
-    rows["where"] = [f"row {number}" for number in rows.index]
-    return rows
+        raise DataError(source, [Problem(empty), *problems])
+    usable = checks.usable(rows, views, root)
+    if "patient" not in [*rows, *stated.columns] and usable.any():
+        patients, doubts = read_patients(rows[usable], views[0])
+        problems += doubts
+        if patients is not None:
+            rows = rows.assign(patient=patients).fillna({"patient": rows[views[0]]})
+    if "patient" in rows and stated.similar_ids == "same person":
+        rows = rows.assign(patient=checks.joined_ids(rows["patient"]))
+    problems += checks.of_cells(rows, views, root, stated)
+    if "split" in rows:
+        rows = rows.assign(split=rows["split"].map(part_named))
+    if {"patient", "site"} <= set(rows) and stated.shared_ids == "different people":
+        rows = rows.assign(patient=rows["site"] + "\t" + rows["patient"])  # no cell holds a tab
+    boxes = _boxes(rows, views[0], root, stated, problems) if "boxes" in rows else None
+    if boxes is not None:
+        rows = rows.assign(annotated=rows["boxes"] != "")
+    manifest = Manifest(
+        "folder" if source.is_dir() else "table",
+        root,
+        _in_order(rows.drop(columns=["boxes", *PLACES], errors="ignore")[usable]),
+        fundus=stated.modality == "fundus" or len(views) == 2,
+        boxes=boxes,
+        grades=tuple(stated.grades),
+        kinds=tuple(stated.lesions),
+        bits=stated.bits,
+        left_out=int(left_out.sum()),
+        source=path,
+        reading=stated.to_remember(),
+    )
+    version = digest(*decoding_key(manifest), manifest.table[views].to_csv())
+    forget_earlier(path, version, manifest.photographs.checksums)
+    readable = _without_unreadable(manifest, problems)
+    groups = find_groups(readable) if len(readable) else None
+    if groups is not None:
+        faults, doubts = picture_checks.of_pictures(readable, stated)
+        problems, notes = problems + faults, notes + doubts
+    problems += checks.of_a_split(rows, readable, groups)
+    problems += checks.of_classes(rows, stated, matched)
+    if problems:
+        # Alone, a small class stops only a split, so that an audit can still describe the data.
+        raise DataError(source, [*problems, *checks.of_class_sizes(readable, groups)])
+    return replace(manifest, table=manifest.table.drop(columns="where"), notes=tuple(notes))
+
+
+def _read_table(
+    path: Path, stated: Description
+) -> tuple[pd.DataFrame, list[Problem], list[Problem]]:
+    """A table's rows, what is wrong with its columns, and what was passed over."""
+    table = read_manifest(path, stated)
+    if "image" not in table.rows and "disc" not in table.rows:
+        kind = (
+            "It has the column `macula` and no `disc`. Name the files' columns in the description, "
+            "as in `columns: {disc: Optic disc}`, or `columns: {image: File name}` for one view."
+        )
+        raise DataError(path, [Problem(kind, detail=_headers(table))])
+    if "label" not in table.rows and "{label}" not in (stated.pattern or ""):
+        kind = (
+            "It needs the column `label`. Rename your header, or give it in the description, as in "
+            "`columns: {label: Diagnosis}`."
+        )
+        if sum(cells.str.casefold().isin(ONE_HOT).all() for _, cells in table.others.items()) > 1:
+            kind += (
+                " For a column of 0 and 1 for each class, list those: `one_hot: [healthy, ill]`."
+            )
+        raise DataError(path, [Problem(kind, detail=_headers(table))])
+    rows, problems = with_files(path, table, stated)
+    given = rows.assign(
+        **dict.fromkeys(fields_of([], stated.pattern) if stated.pattern else [], "")
+    )
+    problems += unclaimed_columns(given, table.others, stated)
+    return rows, problems, [*table.passed_over, *unlisted_images(path.parent, rows)]
+
+
+def _headers(table: Table) -> str:
+    return f"its unread columns are {', '.join(table.others)[:300]}" if table.others.size else ""
+
+
+def _with_pattern(source: Path, rows: pd.DataFrame, view: str, pattern: str) -> pd.DataFrame:
+    fields = fields_of([clean(name) for name in rows[view]], pattern).set_axis(rows.index)
+    if twice := [name for name in fields if name in rows]:
+        kind = (
+            f"Both `pattern` and the data give the {twice[0]}. Put * in its place in the pattern, "
+            f'or set the other aside with `columns: {{{twice[0]}: ""}}`.'
+        )
+        raise DataError(source, [Problem(kind)])
+    if len(strays := rows[(fields == "").any(axis=1)]):
+        kind = "These paths don't fit the description's `pattern`. Mend it, or rename the files."
+        raise DataError(source, [Problem(kind, *row) for row in strays[["where", view]].to_numpy()])
+    return rows.join(fields)
+
+
+def _in_order(rows: pd.DataFrame) -> pd.DataFrame:
+    """The columns in one order, wherever they came from, because the fingerprint depends on it."""
+    first = [name for name in ("image", "macula", "disc", "label", "patient") if name in rows]
+    return rows[[*first, *(name for name in rows if name not in first)]]
 
 
 def _boxes(
@@ -125,7 +191,7 @@ def _without_unreadable(manifest: Manifest, problems: list[Problem]) -> Manifest
     """Decode the thumbnails that groups need. The rows that fail join `problems`."""
     try:
         if len(manifest):
-            find_groups(manifest)
+            survey(manifest)
         return manifest
     except Unreadable as error:
         table, reasons = manifest.table, error.reasons

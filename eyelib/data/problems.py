@@ -15,6 +15,19 @@ class Problem(NamedTuple):
     detail: str = ""
 
 
+def summed_up(problems: Sequence[Problem], details: bool = True, most: int = 20) -> list[str]:
+    """A paragraph for each kind of problem: how many there are, and up to `most` of its places."""
+    by_kind: dict[str, list[str]] = {}
+    for kind, where, detail in problems:
+        by_kind.setdefault(kind, []).append(": ".join(filter(None, [where, detail * details])))
+    paragraphs = []
+    for kind, places in by_kind.items():
+        named = [place for place in places if place] if most else []
+        count = f" ({len(places):,} in all)" if len(places) > 1 else ""
+        paragraphs.append(kind + count + bullet_list(named, most))
+    return paragraphs
+
+
 class DataError(EyelibError):
     """All the problems of one data set."""
 
@@ -27,14 +40,10 @@ class DataError(EyelibError):
 
     def report(self, details: bool = True, most: int = 20) -> str:
         """Each kind of problem, with up to `most` of its places."""
-        places: dict[str, list[str]] = {}
-        for kind, where, detail in self.problems:
-            place = ": ".join(filter(None, [where, detail if details else ""]))
-            places.setdefault(kind, []).extend([place] if place else [])
-        sections = [kind + bullet_list(own, most) for kind, own in places.items()]
+        sections = summed_up(self.problems, details, most)
         return "\n\n".join([f"{self.source} can't be used as it is.", *sections])
 
     def without_names(self) -> EyelibError:
         """The same error, fit to be kept in a notebook."""
-        hint = "Names are left out here. `eyelib audit` on the same path lists them all."
+        hint = "Names are left out here. `eyelib audit` on the same path shows them."
         return EyelibError(f"{self.report(details=False)}\n\n{hint}")

@@ -1,5 +1,6 @@
 """Stratified folds, and training, validation and test parts, that never divide a group."""
 
+import re
 import warnings
 
 import numpy as np
@@ -16,6 +17,12 @@ PART_OF_NAME = {
     **dict.fromkeys(["val", "valid", "validation"], "validation"),
     **dict.fromkeys(["test", "testing"], "test"),
 }
+
+
+def part_named(name: str) -> str | None:
+    """The part that a cell or a folder names, such as "train" for `a. Training Set`, if any."""
+    words = set(re.findall(r"[^\W\d_]{2,}", name.lower())) - {"set", "data", "images", "part"}
+    return PART_OF_NAME.get(words.pop()) if len(words) == 1 else None
 
 
 def stratified_folds(labels: np.ndarray, groups: np.ndarray, folds: int, seed: int) -> np.ndarray:
@@ -42,6 +49,16 @@ def split_rows(labels: np.ndarray, groups: np.ndarray, fold: int, seed: int) -> 
     folds = stratified_folds(labels, groups, FOLDS, seed)
     parts = with_validation(np.where(folds == fold, "test", "train"), labels, groups, seed)
     return pd.DataFrame({"fold": folds, "part": parts})
+
+
+def reunited(split: pd.DataFrame, groups: np.ndarray) -> pd.DataFrame:
+    """`split`, with all of each group moved to the `fold` and `part` that hold most of it."""
+    rows = split.assign(group=groups)
+    rows["size"] = rows.groupby(["group", "fold"])["fold"].transform("size")
+    # The fold comes first, and alone, so that it is the same whichever fold is the test.
+    rows["within"] = rows.groupby(["group", "fold", "part"])["fold"].transform("size")
+    rows = rows.sort_values(["size", "fold", "within"], ascending=False, kind="stable")
+    return rows.groupby("group")[["fold", "part"]].transform("first").sort_index()
 
 
 def refuse_small_classes(labels: np.ndarray, groups: np.ndarray) -> None:

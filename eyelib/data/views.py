@@ -1,6 +1,8 @@
 """An eye's two views as a model gets them: cut out, enhanced, cached, and with their boxes."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import zip_longest
 
 import numpy as np
 import pandas as pd
@@ -8,10 +10,10 @@ from PIL import Image
 
 from eyelib.data.boxes import EDGES, into_window
 from eyelib.data.fundus import Bounds, Enhancement, enhance, isolate_fundus
-from eyelib.data.images import as_square, decode_into, decoding_key, open_image
+from eyelib.data.images import as_square, decode_all, decoding_key, open_image
 from eyelib.data.manifest import Manifest
 from eyelib.errors import EyelibError
-from eyelib.storage import atomic_write, cache_folder, digest
+from eyelib.storage import digest
 
 DISC_TO_MACULA = 0.42  # in photograph heights, for IDRiD's camera
 
@@ -31,6 +33,7 @@ class Views:
     images: np.ndarray  # uint8 (eyes, 2, 3, size, size)
     windows: np.ndarray  # (eyes, 2, 4): where each view lies, as shares of the macula photograph
     lesions: list[list[Lesions | None]]  # by eye and view; None where nobody annotated the eye
+    owner: str = ""  # of what is cached from them
 
 
 def load_views(manifest: Manifest, size: int, how: Enhancement, first: str = "macula") -> Views:
@@ -40,27 +43,21 @@ def load_views(manifest: Manifest, size: int, how: Enhancement, first: str = "ma
     """
     if first == "disc":
         views = load_views(manifest, size, how)
-        return Views(
-            views.images[:, ::-1], views.windows[:, ::-1], [v[::-1] for v in views.lesions]
-        )
+        lesions = [eye[::-1] for eye in views.lesions]
+        return Views(views.images[:, ::-1], views.windows[:, ::-1], lesions, views.owner)
     if first == "whole":
         if "disc_x" not in manifest.table:
             raise EyelibError(f"{manifest.name} isn't cropped, so `single_view` can't be 'whole'.")
         manifest = replace(manifest, table=manifest.table.assign(disc_x=np.nan))
-    table = manifest.table.to_csv(index=False)
-    key = digest(str(size), how, table, *decoding_key(manifest))
-    pixels, places = (cache_folder("images") / f"{key}{end}.npy" for end in ("", "-windows"))
-    if not (pixels.exists() and places.exists()):
-        found = np.empty((len(manifest), 2, 4))
+    each = np.dtype([("images", np.uint8, (2, 3, size, size)), ("windows", float, (2, 4))])
+    places = manifest.table.filter([*manifest.views, "disc_x", "disc_y", "disc_shift"])
+    key = digest(str(size), how, places.to_csv(index=False), *decoding_key(manifest))
 
-        def decode(row: int) -> np.ndarray:
-            squares, found[row] = prepare_eye(manifest, row, size, how)
-            return squares
+    def decode(row: int) -> np.ndarray:
+        return np.array(prepare_eye(manifest, row, size, how), each)
 
-        decode_into(pixels, manifest, (2, 3, size, size), decode)
-        with atomic_write(places) as file:
-            np.save(file, found)
-    windows = np.load(places)
+    eyes = decode_all(manifest, key, each, decode)
+    windows = np.array(eyes["windows"])
     lesions = [
         [
             _lesions(manifest, row, window) if view in placed_views(manifest, row) else None
@@ -68,14 +65,18 @@ def load_views(manifest: Manifest, size: int, how: Enhancement, first: str = "ma
         ]
         for row in range(len(manifest))
     ]
-    return Views(np.load(pixels, mmap_mode="r"), windows, lesions)
+    return Views(eyes["images"], windows, lesions, manifest.owner)
 
 
 def prepare_eye(
-    manifest: Manifest, row: int, size: int, how: Enhancement
+    manifest: Manifest, row: int, size: int, how: Enhancement, opened: Sequence[Image.Image] = ()
 ) -> tuple[np.ndarray, np.ndarray]:
-    """One eye's views as uint8 (2, 3, size, size), and their windows (2, 4)."""
-    images, windows = zip(*(cut_view(manifest, row, view) for view in manifest.views), strict=True)
+    """One eye's views as uint8 (2, 3, size, size), and their windows (2, 4).
+
+    `opened` may hold its two photographs, if they have been decoded already.
+    """
+    views = zip_longest(manifest.views, opened)
+    images, windows = zip(*(cut_view(manifest, row, *view) for view in views), strict=True)
     resized = (image.resize((size, size), Image.Resampling.BICUBIC) for image in images)
     return np.stack([as_square(enhance(one, how), size) for one in resized]), np.stack(windows)
 
@@ -86,10 +87,13 @@ def placed_views(manifest: Manifest, row: int) -> tuple[int, ...]:
     return (0, 1) if "disc_shift" in table or table["macula"][row] == table["disc"][row] else (0,)
 
 
-def cut_view(manifest: Manifest, row: int, view: str) -> tuple[Image.Image, np.ndarray]:
-    """One view without its surround, and its window."""
+def cut_view(
+    manifest: Manifest, row: int, view: str, opened: Image.Image | None = None
+) -> tuple[Image.Image, np.ndarray]:
+    """One view without its surround, and its window. `opened` is its photograph, if at hand."""
     eye = manifest.table.iloc[row]
-    photograph, bounds = isolate_fundus(open_image(manifest.root / eye[view], manifest.bits))
+    opened = opened or open_image(manifest.root / eye[view], manifest.bits)
+    photograph, bounds = isolate_fundus(opened)
     if pd.notna(eye.get("disc_x")):
         bounds = _field_around(view, eye["disc_x"], eye["disc_y"], photograph.size)
     shift = eye.get("disc_shift", 0) if view == "disc" else 0

@@ -12,6 +12,7 @@ from tempfile import TemporaryDirectory
 import yaml
 
 from eyelib.data.manifest import Manifest
+from eyelib.data.survey import usual_kinds
 from eyelib.deployment.coordinator import init_coordinator, running_link
 from eyelib.deployment.keys import LOOPBACK
 from eyelib.deployment.node import LOG, init_site, running_node
@@ -45,10 +46,11 @@ class Stage:
 
 def set_stage(root: Path, manifest: Manifest, size: str, settings: dict[str, str]) -> Stage:
     """Deal `manifest` as chapter 6 would among three sites, each with a table and a key."""
+    only_oct = usual_kinds(manifest) == ["oct"]
     stated = {
         "address": f"{LOOPBACK}:{free_port()}",
         "grades" if manifest.grades else "classes": manifest.classes,
-        "modality": "fundus" if manifest.fundus else "other",
+        "modality": "fundus" if manifest.fundus else "oct" if only_oct else "other",
         "size": size,
         "settings": settings,
     }
@@ -65,7 +67,7 @@ def set_stage(root: Path, manifest: Manifest, size: str, settings: dict[str, str
         shutil.copy(stage.coordinator / CA, root / name)
         own = table[sites == number][["image", "label", "patient", "split"]]
         write_bytes(root / name / TABLE, own.to_csv(index=False).encode())
-        about = f"modality: {stage.study.modality}\nbits: {manifest.bits}\n"
+        about = f"modality: {stage.study.modality}\nbits: {manifest.bits}\nsurround: any\n"
         write_bytes((root / name / TABLE).with_suffix(".yml"), about.encode())
     return stage
 

@@ -75,7 +75,7 @@ class Coordinator:
             if settings.epsilon:
                 facts |= {"metrics": {}, "privacy": privacy_facts(settings)}
             else:
-                facts["metrics"] = self._scores(fedavg, progress.best_weights)
+                facts |= self._scores(fedavg, progress.best_weights)
             ways = ("down", "up")
             sent = {way: sum(row[f"bytes_{way}"] for row in progress.history) for way in ways}
             columns = ["id", "group", "fold", "label", "predicted"]
@@ -125,6 +125,8 @@ class Coordinator:
     def _about_the_model(self) -> dict[str, Any]:
         fundus, graded = self.study.modality == "fundus", bool(self.study.grades)
         read = {"fundus": fundus, "bits": 16, "graded": graded, "views": "one image", "lesions": []}
+        stated = self.study.modality
+        read["image_kinds"] = ["oct", "fundus", "other"] if stated == "other" else [stated]
         return {"input": read, "hardware": f"{len(self.nodes)} sites' own"}
 
     def _fit_teacher(self, folder: Path, run: dict[str, str]) -> None:
@@ -150,9 +152,16 @@ class Coordinator:
         run_server(server, self.grid, self.context, progress, self.say)
         return time.perf_counter() - began
 
-    def _scores(self, fedavg: StrictFedAvg, weights: Weights) -> dict[str, dict[str, float]]:
+    def _scores(self, fedavg: StrictFedAvg, weights: Weights) -> dict[str, Any]:
         replies = fedavg.ask(self.grid, "Scoring", pack(weights))
-        return {part: self._scores_of(part, replies) for part in PARTS[1:]}
+        confusions = np.array([reply["metrics"]["validation-confusion"] for reply in replies])
+        return {
+            "metrics": {part: self._scores_of(part, replies) for part in PARTS[1:]},
+            "validation_counts": confusions.sum(0)
+            .reshape(len(self.study.labels), -1)
+            .sum(1)
+            .tolist(),
+        }
 
     def _scores_of(self, part: str, replies: list[RecordDict]) -> dict[str, float]:
         counts: list[Any] = [reply["metrics"] for reply in replies]

@@ -6,19 +6,23 @@ import pandas as pd
 from eyelib.data.groups import find_groups
 from eyelib.data.manifest import Manifest
 from eyelib.data.sites import assign_sites
-from eyelib.data.splits import split_rows, with_validation
+from eyelib.data.splits import reunited, split_rows, with_validation
 from eyelib.errors import EyelibError, suggest
 from eyelib.experiments.common_settings import CommonSettings, Kind
 
 SHAPE_THE_MODEL = ("train", "validation")
 
 
-def cohort_table(manifest: Manifest, settings: CommonSettings) -> pd.DataFrame:
+def cohort_table(
+    manifest: Manifest, settings: CommonSettings, altered: bool = True
+) -> pd.DataFrame:
     """`id`, `label`, `group`, `fold`, `part` and `site`, in the manifest's order.
 
     A held-out site's part is "external". Its patients' images at other sites are "unused".
+    `altered` is as in `find_groups`.
     """
-    groups = find_groups(manifest) if settings.split_by == "group" else np.arange(len(manifest))
+    by_group = settings.split_by == "group"
+    groups = find_groups(manifest, altered) if by_group else np.arange(len(manifest))
     labels = manifest.table["label"].to_numpy()
     external = _at_holdout_site(manifest, settings)
     table = pd.DataFrame({"id": manifest.ids, "label": labels, "group": groups, "fold": -1})
@@ -26,8 +30,13 @@ def cohort_table(manifest: Manifest, settings: CommonSettings) -> pd.DataFrame:
     inside = ~np.isin(groups, groups[external])
     if "split" in manifest.table:
         split = _own_split(table[inside], manifest.table["split"][inside].to_numpy(), settings)
-    else:
+    elif manifest.own or not by_group:
         split = split_rows(labels[inside], groups[inside], settings.fold, settings.split_seed)
+    else:
+        # One more link would deal every group afresh. So that a public set's folds stay those of
+        # its recorded runs, only the few groups that an altered copy links are moved.
+        dealt = find_groups(manifest, altered=False)
+        split = reunited(split_rows(labels, dealt, settings.fold, settings.split_seed), groups)
     for column in split:
         table.loc[inside, column] = split[column].to_numpy()
     lacking = [
@@ -39,7 +48,7 @@ def cohort_table(manifest: Manifest, settings: CommonSettings) -> pd.DataFrame:
             f"This split has {', and '.join(lacking)}. Add images from more patients. If a site "
             "is held out, it may have all of those: hold out another."
         )
-    return table.assign(site=_sites(manifest, table, settings))
+    return table.assign(site=sites_of(manifest, table, settings))
 
 
 def rows_of(cohort: pd.DataFrame, part: str, site: int | None = None) -> np.ndarray:
@@ -77,7 +86,7 @@ def _own_split(table: pd.DataFrame, parts: np.ndarray, settings: CommonSettings)
     return pd.DataFrame({"fold": (parts != "test").astype(int), "part": parts})
 
 
-def _sites(manifest: Manifest, table: pd.DataFrame, settings: CommonSettings) -> pd.Series:
+def sites_of(manifest: Manifest, table: pd.DataFrame, settings: CommonSettings) -> pd.Series:
     """Each row's site, from 1. A row that no site trains or validates on has 0."""
     used, apart = table["part"].isin(SHAPE_THE_MODEL), settings.federated or settings.only_site
     if manifest.sites and settings.partition != "iid":

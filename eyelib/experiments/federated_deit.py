@@ -22,6 +22,7 @@ from eyelib.experiments.learners import (
 from eyelib.experiments.running import (
     Trained,
     cached_rounds,
+    cohort_for,
     finish_run,
     on_this_machine,
     restored,
@@ -39,10 +40,13 @@ from eyelib.runs import load_run
 from eyelib.training import Recipe, Task, trainable_weights
 
 
-def fit_teacher(manifest: Manifest, settings: Settings) -> Trained:
+def fit_teacher(
+    manifest: Manifest, settings: Settings, cohort: pd.DataFrame | None = None
+) -> Trained:
     """Fit the teacher's head as the student will be trained: by the same sites, or pooled."""
     settings = on_this_machine(settings)
-    return _fit_head(teacher_task(manifest, settings), teacher_recipe(settings), manifest, settings)
+    task = teacher_task(manifest, settings)
+    return _fit_head(task, teacher_recipe(settings), manifest, settings, cohort)
 
 
 def fit_probe(manifest: Manifest, settings: Settings) -> Trained:
@@ -53,19 +57,27 @@ def fit_probe(manifest: Manifest, settings: Settings) -> Trained:
     )
 
 
-def _fit_head(task: Task, recipe: Recipe, manifest: Manifest, settings: Settings) -> Trained:
+def _fit_head(
+    task: Task,
+    recipe: Recipe,
+    manifest: Manifest,
+    settings: Settings,
+    cohort: pd.DataFrame | None = None,
+) -> Trained:
     if settings.epsilon:
         raise EyelibError("Only `train` is differentially private. Use it, or leave `epsilon` out.")
-    cohort = cohort_table(manifest, settings)
+    cohort = cohort_table(manifest, settings) if cohort is None else cohort
     progress = Progress(recipe.rounds, recipe.rounds, trainable_weights(task.model))
     run_rounds(learners_for(task, recipe, cohort, settings), progress, "Heads")
     history = pd.DataFrame(progress.history)
     return Trained(task, cohort, manifest.classes, history, graded=bool(manifest.grades))
 
 
-def untrained_student(manifest: Manifest, settings: Settings) -> Trained:
+def untrained_student(
+    manifest: Manifest, settings: Settings, cohort: pd.DataFrame | None = None
+) -> Trained:
     """The student before its first round, with the split that it would train on."""
-    cohort = cohort_table(manifest, settings)
+    cohort = cohort_table(manifest, settings) if cohort is None else cohort
     model = build_classifier(settings, len(manifest.classes))
     task = student_task(model, manifest, settings, None)
     return Trained(task, cohort, manifest.classes, pd.DataFrame(), graded=bool(manifest.grades))
@@ -81,12 +93,12 @@ def train(
     """
     settings = with_own_sites(manifest, on_this_machine(settings))
     settings = settings.but(learning_rate=settings.peak_rate)
-    untrained = untrained_student(manifest, settings)
+    untrained = untrained_student(manifest, settings, cohort_for(manifest, settings, out))
     cohort, model = untrained.cohort, cast(MultiscaleDeiT | Baseline, untrained.model)
     with run_folder(out, manifest, cohort, settings) as writer:
         if writer and writer.record["status"] == "finished":
             return restored(untrained, load_run(writer.folder))
-        teacher = fit_teacher(manifest, settings) if settings.alpha < 1 else None
+        teacher = fit_teacher(manifest, settings, cohort) if settings.alpha < 1 else None
         task = student_task(model, manifest, settings, teacher.task if teacher else None)
         learners = learners_for(task, student_recipe(settings, cohort), cohort, settings)
         if settings.epsilon:

@@ -8,17 +8,18 @@ import safetensors.torch
 import torch
 from torch import Tensor
 
+from eyelib.cache import cached_bytes
 from eyelib.experiments.two_view_settings import TwoViewSettings
 from eyelib.models.mvcavit import MVCAViT
 from eyelib.models.view_encoder import Features, Lower, ViewEncoder
-from eyelib.storage import cache_folder, digest, write_bytes
+from eyelib.storage import digest
 
 # Part of the cache key: raise it whenever `ViewEncoder.lower` changes.
 LOWER_VERSION = "1"
 
 
 def encoding(
-    model: MVCAViT, settings: TwoViewSettings, keep: bool = True
+    model: MVCAViT, settings: TwoViewSettings, keep: bool = True, owner: str = ""
 ) -> Callable[[Tensor], Features]:
     """`model.encode`, by way of the cache where the settings allow it.
 
@@ -29,7 +30,9 @@ def encoding(
     if not settings.caches_lower_layers:
         return lambda eyes: model.encode(eyes.to(device))
     encoders = [cast(ViewEncoder, encoder) for encoder in model.encoders]
-    singles = [_remembered(e, device) if keep else partial(_halved, e, device) for e in encoders]
+    singles = [
+        _remembered(e, device, owner) if keep else partial(_halved, e, device) for e in encoders
+    ]
     return partial(model.encode, lowers=[partial(_one_by_one, one, device) for one in singles])
 
 
@@ -46,14 +49,15 @@ def _one_by_one(single: Callable[[Tensor], Lower], device: str, images: Tensor) 
     return Lower(*(part.to(device).float() for part in joined))
 
 
-def _remembered(encoder: ViewEncoder, device: str) -> Callable[[Tensor], Lower]:
+def _remembered(encoder: ViewEncoder, device: str, owner: str) -> Callable[[Tensor], Lower]:
     weights = (w.cpu().numpy().tobytes() for w in encoder.lower_state())
-    network, folder = digest(LOWER_VERSION, *weights), cache_folder("lower-layers")
+    network = digest(LOWER_VERSION, *weights)
 
     def one(image: Tensor) -> Lower:
-        path = folder / f"{digest(network, device, image.cpu().numpy().tobytes())}.safetensors"
-        if not path.exists():
-            write_bytes(path, safetensors.torch.save(_halved(encoder, device, image)._asdict()))
-        return Lower(**safetensors.torch.load(path.read_bytes()))
+        def encoded() -> bytes:
+            return safetensors.torch.save(_halved(encoder, device, image)._asdict())
+
+        key = digest(network, device, image.cpu().numpy().tobytes())
+        return Lower(**safetensors.torch.load(cached_bytes("lower-layers", key, encoded, owner)))
 
     return one

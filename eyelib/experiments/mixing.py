@@ -36,7 +36,7 @@ class Fitness:
         self.labels = torch.from_numpy(task.labels[rows]).to(settings.device)
         self.lesions = [view for row in rows for view in views.lesions[row]]
         batches = np.split(rows, range(EYES_PER_BATCH, len(rows), EYES_PER_BATCH))
-        encode = encoding(self.model, settings)
+        encode = encoding(self.model, settings, owner=views.owner)
         with torch.no_grad():
             seen = [encode(to_tensor(views.images[batch])) for batch in batches]
         self.features = Features(*(torch.cat(part) for part in zip(*seen, strict=True)))

@@ -11,13 +11,15 @@ import torch
 from PIL import Image
 
 from eyelib.box_metrics import CONFIDENT
-from eyelib.data.images import as_square, picture
+from eyelib.data.fundus import cropped_fundus
+from eyelib.data.images import as_square, open_image
 from eyelib.data.manifest import Manifest
 from eyelib.data.transforms import to_tensor
 from eyelib.data.views import placed_views, prepare_eye
 from eyelib.errors import EyelibError
 from eyelib.experiments.lower_cache import encoding
 from eyelib.experiments.reopen import settings_of
+from eyelib.experiments.screening import Objection, image_objection, pair_objection
 from eyelib.experiments.settings import Settings
 from eyelib.experiments.tasks import build_classifier
 from eyelib.experiments.two_view import boxes_of_eye
@@ -27,7 +29,6 @@ from eyelib.models.baselines import Baseline
 from eyelib.models.deit import MultiscaleDeiT
 from eyelib.models.mvcavit import MVCAViT
 from eyelib.runs import Run
-from eyelib.training import load_trainable
 
 
 class Prepared(NamedTuple):
@@ -36,6 +37,7 @@ class Prepared(NamedTuple):
     pixels: np.ndarray
     shown: Image.Image | np.ndarray  # what a heat map is laid over
     windows: dict[int, np.ndarray]  # of the views whose boxes can be placed
+    objections: list[Objection]
 
 
 @dataclass(frozen=True)
@@ -65,7 +67,7 @@ class Predictor:
             model = build_classifier(self.settings, len(self.classes))
         else:
             model = build_model(self.settings, bool(self.kinds), len(self.classes), len(self.kinds))
-        load_trainable(model, self.run.weights())
+        self.run.load_into(model)
         return model.to(self.settings.device).eval()
 
     def as_in_training(self, table: pd.DataFrame) -> pd.DataFrame:
@@ -95,21 +97,36 @@ class Predictor:
         return table
 
     def prepare(self, row: pd.Series) -> Prepared:
-        """Decode a row of `as_in_training`. A file that can't be read raises as Pillow does."""
-        stored, settings = self.run.record["input"], self.settings
-        bits = int(row["bits"]) if pd.notna(row.get("bits")) else stored["bits"]
-        if "" in row.filter(["image", "macula", "disc"]).to_numpy():
+        """Decode and screen a row of `as_in_training`. An unreadable file raises as Pillow does."""
+        stored, settings, row = self.run.record["input"], self.settings, row.dropna()
+        files = row[[view for view in ("image", "macula", "disc") if view in row]]
+        if "" in files.to_numpy():
             raise ValueError("a file's cell is empty")
-        alone = Manifest("table", Path(), row.dropna().to_frame().T, stored["fundus"], bits=bits)
+        bits, frame = int(row.get("bits", stored["bits"])), row.get("frame")
+        opened = {file: open_image(Path(file), bits, frame) for file in set(files)}
+        objections = self._objections([opened[file] for file in files], row)
         if isinstance(settings, Settings):
-            image = picture(alone, 0)
+            image = opened[row["image"]]
+            image = cropped_fundus(image) if stored["fundus"] else image
             pixels = as_square(image, settings.image_size)
             image.thumbnail((1024, 1024))
-            return Prepared(pixels, image, {})
-        pixels, windows = prepare_eye(alone, 0, settings.image_size, settings.enhance)
+            return Prepared(pixels, image, {}, objections)
+        alone = Manifest("table", Path(), row.to_frame().T, fundus=True)
+        photographs = [opened[row[view]] for view in alone.views]
+        pixels, windows = prepare_eye(alone, 0, settings.image_size, settings.enhance, photographs)
         order = [1, 0] if settings.single_view == "disc" else [0, 1]
         placed = {n: windows[v] for n, v in enumerate(order) if v in placed_views(alone, 0)}
-        return Prepared(pixels[order], pixels[order], placed)
+        return Prepared(pixels[order], pixels[order], placed, objections)
+
+    def _objections(self, images: list[Image.Image], row: pd.Series) -> list[Objection]:
+        stored = self.run.record["input"]
+        stored = stored | stored.get("reading", {}) | row.filter(["surround"]).to_dict()
+        found = [image_objection(image, stored) for image in images]
+        paired = stored["views"] == "two photographs" and row.get("views") != "checked"
+        alone = getattr(self.settings, "variant", "") == "m1" and images[0] is images[-1]
+        if paired and not alone and not any(one and one.fatal for one in found):
+            found.append(pair_objection([images[0], images[1]]))
+        return [one for one in dict.fromkeys(found) if one]
 
     @torch.no_grad()
     def answer(self, batch: list[Prepared]) -> tuple[np.ndarray, list[pd.DataFrame]]:

@@ -14,17 +14,29 @@ import torch
 from tqdm.auto import tqdm
 
 import eyelib
+from eyelib.cache import entry_folder
 from eyelib.calibration import calibrate, questions
 from eyelib.data.manifest import Manifest
+from eyelib.data.survey import usual_kinds
 from eyelib.devices import describe_hardware, pick_device, pick_precision
 from eyelib.errors import EyelibError
-from eyelib.experiments.cohort import rows_of
+from eyelib.experiments.cohort import cohort_table, rows_of
 from eyelib.experiments.common_settings import CommonSettings, Kind
 from eyelib.federation.grid import train_federated
 from eyelib.metrics import labels_and_chances, mean_entropy, score
 from eyelib.rounds import POOL, Progress, train_pooled
-from eyelib.runs import COHORT, EXTERNAL, PREDICTIONS, Run, RunWriter, claim
-from eyelib.storage import cache_folder, code_digest, digest, make_private
+from eyelib.runs import (
+    CHECKPOINT,
+    COHORT,
+    EXTERNAL,
+    PREDICTIONS,
+    RECORD,
+    Run,
+    RunWriter,
+    claim,
+    read_record,
+)
+from eyelib.storage import code_digest, digest
 from eyelib.training import Learner, Task, load_trainable, probabilities
 
 
@@ -65,7 +77,7 @@ AnyTrained = TypeVar("AnyTrained", bound=Trained)
 
 def restored(untrained: AnyTrained, run: Run) -> AnyTrained:
     """`untrained`, given the weights and the history of a finished run."""
-    load_trainable(untrained.model, run.weights())
+    run.load_into(untrained.model)
     return replace(untrained, history=run.history)
 
 
@@ -73,6 +85,24 @@ def on_this_machine(settings: Kind) -> Kind:
     """Replace each `auto`, because the device and the precision change a run's bits."""
     device = pick_device(settings.device)
     return settings.but(device=device, precision=pick_precision(settings.precision, device))
+
+
+def cohort_for(
+    manifest: Manifest, settings: CommonSettings, out: str | Path | None
+) -> pd.DataFrame:
+    """The split for a run in `out`: today's, unless a run on a public set began there with another.
+
+    eyelib 0.6.0 left the few altered copies in those sets unlinked. Its runs end as they began.
+    """
+    cohort = cohort_table(manifest, settings)
+    folder = Path(out or "").expanduser()
+    if out is None or manifest.own or not (folder / RECORD).exists():
+        return cohort
+    begun = read_record(folder)["data"].get("split_fingerprint")
+    if begun == split_fingerprint(cohort):
+        return cohort
+    unlinked = cohort_table(manifest, settings, altered=False)
+    return unlinked if begun == split_fingerprint(unlinked) else cohort
 
 
 @contextmanager
@@ -95,8 +125,12 @@ def cached_rounds(manifest: Manifest, cohort: pd.DataFrame, settings: CommonSett
     libraries = [f"{name} {version(name)}" for name in ("torch", "torchvision", "timm", "peft")]
     run = json.dumps(_identity(manifest, cohort, settings))
     key = digest(run, code_digest(), describe_hardware(settings.device), *libraries)
-    make_private(folder := cache_folder("runs") / key[:20])
-    return RunWriter(folder, {})
+    writer = RunWriter(entry_folder("runs", key), {})
+    try:
+        writer.resume(Progress(0, None, {}))
+    except EyelibError:  # it is damaged, so train again
+        (writer.folder / CHECKPOINT).unlink(missing_ok=True)
+    return writer
 
 
 def run_rounds(
@@ -161,6 +195,9 @@ def describe_input(manifest: Manifest) -> dict[str, Any]:
         "graded": bool(manifest.grades),
         "views": views,
         "lesions": list(manifest.kinds) if boxed else [],
+        "image_kinds": usual_kinds(manifest),
+        "patients": "patient" in table,
+        "reading": manifest.reading,
     }
 
 
@@ -189,12 +226,17 @@ def _identity(manifest: Manifest, cohort: pd.DataFrame, settings: CommonSettings
     return {"settings": settings.model_dump(mode="json"), "data": describe_data(manifest, cohort)}
 
 
+def split_fingerprint(cohort: pd.DataFrame) -> str:
+    """Changes with any image's group, fold, part or site."""
+    return digest(cohort.to_csv(lineterminator="\n"))
+
+
 def describe_data(manifest: Manifest, cohort: pd.DataFrame) -> dict[str, Any]:
     """What `run.json` says of the data and its split."""
     return {
         "name": manifest.name,
         "fingerprint": manifest.fingerprint,
-        "split_fingerprint": digest(cohort.to_csv(lineterminator="\n")),
+        "split_fingerprint": split_fingerprint(cohort),
         "classes": manifest.classes,
         "groups": cohort["group"].nunique(),
         "images": {part: len(rows_of(cohort, part)) for part in ("train", "validation", "test")},

@@ -67,6 +67,7 @@ def teacher_features(manifest: Manifest, settings: Settings) -> Callable[[np.nda
         f"teacher {settings.teacher} {settings.pretrained}",
         settings.device,
         settings.precision,
+        owner=manifest.owner,
     )
 
 
@@ -108,6 +109,7 @@ def untrained_tokens(manifest: Manifest, settings: Settings) -> Tensor:
         f"student {settings.student} {weights} {settings.blocks} {settings.patch_sizes}",
         settings.device,
         "float32",
+        owner=manifest.owner,
     )
 
 

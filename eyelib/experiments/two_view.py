@@ -21,6 +21,7 @@ from eyelib.experiments.mixing import with_swarm, without_held_out
 from eyelib.experiments.running import (
     Trained,
     cached_rounds,
+    cohort_for,
     finish_run,
     on_this_machine,
     restored,
@@ -77,7 +78,7 @@ class TrainedTwoView(Trained):
         """The model's boxes and their `score` for the annotated eyes, in the true boxes' frame."""
         self.model.eval()
         rows = rows_of(self.cohort, part)
-        encode, eyes = encoding(self.model, self.settings), []
+        encode, eyes = encoding(self.model, self.settings, owner=self.views.owner), []
         for row in rows[[self.views.lesions[row][0] is not None for row in rows]]:
             features = encode(to_tensor(self.views.images[[row]]))
             proposals = self.model.decode(features, self.model.mix).proposals
@@ -105,14 +106,16 @@ def boxes_of_eye(
     return suppress(pd.concat(views)) if views else pd.DataFrame(columns=[*EDGES, "kind", "score"])
 
 
-def untrained_two_view(manifest: Manifest, settings: TwoViewSettings) -> TrainedTwoView:
+def untrained_two_view(
+    manifest: Manifest, settings: TwoViewSettings, cohort: pd.DataFrame | None = None
+) -> TrainedTwoView:
     """A variant before its first round, with its views and the split that it would train on."""
     if len((manifest := manifest.eyes).views) < 2:
         raise EyelibError(
             f"{manifest.name} has one view. Use deepdrid, idrid, drtid, phantom, or fundus "
             "photographs of your own."
         )
-    cohort = cohort_table(manifest, settings)
+    cohort = cohort_table(manifest, settings) if cohort is None else cohort
     views = load_views(manifest, settings.image_size, settings.enhance, settings.single_view)
     classes, graded = manifest.classes, bool(manifest.grades)
     model = build_model(settings, manifest.boxes is not None, len(classes), len(manifest.kinds))
@@ -131,7 +134,7 @@ def train_two_view(
     """Train one variant. `out` and `reuse` work as they do in `federated_deit.train`."""
     manifest = manifest.eyes
     settings = with_own_sites(manifest, on_this_machine(settings))
-    untrained = untrained_two_view(manifest, settings)
+    untrained = untrained_two_view(manifest, settings, cohort_for(manifest, settings, out))
     task, cohort, model, views = untrained.task, untrained.cohort, untrained.model, untrained.views
     with run_folder(out, manifest, cohort, settings) as writer:
         if writer and writer.record["status"] == "finished":

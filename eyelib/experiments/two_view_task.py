@@ -76,7 +76,7 @@ def two_view_task(
 ) -> Task:
     """Train `model` on augmented views, from grades and from whatever boxes there are."""
     device = settings.device
-    encode = encoding(model.to(device), settings)
+    encode = encoding(model.to(device), settings, owner=views.owner)
 
     def outputs(eyes: Tensor) -> Outputs:
         return model.decode(encode(eyes), model.mix)

@@ -1,0 +1,249 @@
+"""Read each file's patient from its folders or its name, or say why the reading is in doubt.
+
+A name is taken apart into *fields*, such as `7000` and `3` in `CNV-7000-OD-3.jpeg`, once all that
+is known not to be an id has been removed: the class, the part of a split, the eye and any date.
+"""
+
+import re
+from collections import Counter
+from collections.abc import Iterator
+from itertools import chain
+
+import pandas as pd
+
+from eyelib.data.description import clean
+from eyelib.data.export_names import source_name, without_extension
+from eyelib.data.patterns import EYE
+from eyelib.data.problems import Problem
+from eyelib.data.splits import PART_OF_NAME
+
+_YEAR, _MONTH, _DAY = r"(?:19|20)\d\d", "(?:0[1-9]|1[0-2])", r"(?:0[1-9]|[12]\d|3[01])"
+DATE = (
+    rf"(?<!\d)(?:{_YEAR}[-_.]?{_MONTH}[-_.]?{_DAY}|{_DAY}[-_.]?{_DAY}[-_.]?{_YEAR})"
+    r"(?=\D|$|\d{6}(?!\d))"
+)
+TIME = r"[T_ -]?(?:[01]\d|2[0-3])[-_.]?[0-5]\d[-_.]?[0-5]\d(?:\d{3})?(?!\d)"
+ALONE = r"(?i)(?<![^\W\d_])(?:{})(?![^\W\d_])"  # not within a longer word
+VIEW = "macula|fovea|disc|disk|onh"
+PATIENT_PREFIX = re.compile(r"(?i)(?:p|pt|pat|patient|pid|id|sub|subj|subject|case|mrn)[ _#-]*\d")
+HASH = re.compile(r"(?i)[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}|\d+(?:\.\d+){5,}")
+REMEDY = (
+    'In the description, state how paths give the patient, as in `pattern: "*-{patient}-{n}"` or '
+    '`pattern: "{patient}/*"`, or that they don\'t with `columns: {patient: ""}`.'
+)
+EXAMPLES = 8
+
+
+class Doubt(Exception):
+    """Why a reading of the patients can't be trusted, and which rows show it."""
+
+    def __init__(self, reason: str, rows: pd.Series) -> None:
+        self.reason, self.rows = reason, rows
+
+
+def read_patients(rows: pd.DataFrame, view: str) -> tuple[pd.Series | None, list[Problem]]:
+    """Each row's patient, from the path in `view`. None if there is no sign of any, or a doubt."""
+    paths = [clean(file).split("/") for file in rows[view]]
+    stems = pd.Series([source_name(without_extension(path[-1])) for path in paths], rows.index)
+    folders = pd.DataFrame([path[:-1] for path in paths], rows.index).fillna("")
+    try:
+        by_folder = _from_folders(folders, stems, rows)
+        return (_from_names(stems, folders, rows) if by_folder is None else by_folder), []
+    except Doubt as doubt:
+        kind = f"The paths may name patients, but {doubt.reason}. {REMEDY}"
+        return None, [Problem(kind, detail=name) for name in rows[view][doubt.rows][:EXAMPLES]]
+
+
+def eye_marks(texts: pd.Series) -> tuple[pd.Series, pd.Series]:
+    """Each text without its mark of an eye, and that eye: "left", "right" or ""."""
+    lone = texts.str.extract(ALONE.format("([lr])"))[0].str.lower()
+    # A lone letter is an eye only as a habit of the whole set: R017 may be a record's number.
+    habit = lone.notna().mean() >= 0.5 and lone.nunique() == 2
+    pattern = ALONE.format(f"({EYE}|[lr])" if habit else f"({EYE})")
+    mark = texts.str.extract(pattern)[0].fillna("").str.lower()
+    eyes = mark.str.replace(r"^(l.*|os)$", "left", regex=True).replace("ou", "")
+    return texts.str.replace(pattern, " ", regex=True), eyes.str.replace(
+        r"^(r.*|od)$", "right", regex=True
+    )
+
+
+def _from_folders(folders: pd.DataFrame, stems: pd.Series, rows: pd.DataFrame) -> pd.Series | None:
+    """The first level of folders that looks like one for each patient."""
+    crowded = None
+    for ids, eyes in _unexplained_levels(folders, rows):
+        if _is_crowded(ids):
+            crowded = ids
+            continue
+        if (ids == "").any():
+            raise Doubt("only some files lie in such folders", ids == "")
+        if not (ids.duplicated().any() or ids.str.match(PATIENT_PREFIX).all()):
+            continue
+        numbers = ids.str.extract(r"^(\D*\d+)\D")[0]
+        if (shared := ids.groupby(numbers).transform("nunique") > 1).any():
+            raise Doubt("several folders begin with one id, as one person's visits would", shared)
+        _refuse_restarts(ids + eyes, rows)
+        named = _from_names(stems, folders, rows, quiet=True) if stems.is_unique else None
+        if named is not None and (spread := ids.groupby(named).transform("nunique") > 1).any():
+            raise Doubt("the files' names put one patient in several folders", spread)
+        return ids
+    if crowded is not None and _from_names(stems, folders, rows) is None:
+        raise Doubt(
+            "so few folders hold so many images that they may be batches", ~crowded.duplicated()
+        )
+    return None
+
+
+def _unexplained_levels(
+    folders: pd.DataFrame, rows: pd.DataFrame
+) -> Iterator[tuple[pd.Series, pd.Series]]:
+    """The names and eyes at each level of folders that isn't a class, site, part, eye or date."""
+    known = rows.filter(["label", "site", "split"])
+    names = {*map(str.casefold, known.to_numpy().ravel()), *PART_OF_NAME}
+    for level in folders:
+        texts, eyes = eye_marks(_without_dates(folders[level].astype(str))[0])
+        ids = texts.map(lambda text: "-".join(re.findall(r"[^\W_]+", text)))
+        few = folders[level].nunique() <= 2 * known.nunique().max()
+        mirrors = any(
+            len(set(zip(ids, known[name], strict=True))) == ids.nunique() == known[name].nunique()
+            for name in known
+        )
+        ids = ids.mask(folders[level].str.casefold().isin(names) & few, "")
+        words = ids[ids != ""].nunique() < 4 and not ids.str.contains(r"\d").any()
+        if ids.nunique() > 1 and not (words or mirrors):
+            yield ids, eyes
+
+
+def _from_names(
+    stems: pd.Series, folders: pd.DataFrame, rows: pd.DataFrame, quiet: bool = False
+) -> pd.Series | None:
+    """The first field of each name, where an eye, a date or a counter shows it to be a patient."""
+    if quiet:
+        try:
+            return _from_names(stems, folders, rows)
+        except Doubt:
+            return None
+    texts, classed = _without_classes(stems, rows)
+    texts, dated = _without_dates(texts)
+    texts, eyes = eye_marks(texts)
+    folder = pd.Series(["/".join(path) for path in folders.to_numpy()], rows.index, dtype=str)
+    eyes = eyes.mask(eyes == "", eye_marks(folder)[1])
+    marked = dated | (eyes != "") | texts.str.contains(ALONE.format(VIEW))
+    marked |= texts.str.strip(" _-").str.match(PATIENT_PREFIX)
+    words, fields = _fields(texts, keep_numbers=bool(classed.all()))
+    first, counts = fields.str[0].fillna("").astype(str), fields.str.len()
+    marked |= counts > 1
+    # Copies that an exporter made of one source are no sign of a patient.
+    distinct = ~pd.concat([stems, eyes, rows["label"]], axis=1).duplicated() | marked
+    documented = bool((classed & (counts == 2)).all())  # <class>_<patient>_<n>
+    again = first[distinct].duplicated(keep=False).reindex(first.index, fill_value=False)
+    again &= first != ""
+    if not marked.any():
+        parts = stems.str.extract(ALONE.format(f"({'|'.join(PART_OF_NAME)})"))[0].fillna("")
+        place = folder + "/" + rows["label"] + parts + "/" + first
+        if (alike := (stems.groupby(place).transform("nunique") > 1) & (first != "")).any():
+            raise Doubt("they differ only in a word, which may be a name or a visit", alike)
+        return None
+    _refuse_later_ids(fields)
+    if not (again & marked).any() and not documented:
+        if (classed & (counts == 2)).mean() > 0.5:
+            raise Doubt("these aren't named like the others", ~classed | (counts != 2))
+        return None
+    if (odd := ~marked | (first == "")).any():
+        raise Doubt(
+            "these aren't named like the others", odd if odd.mean() <= 0.5 else again & marked
+        )
+    if (counter := dated & (counts == 1) & texts.str.match(r"\D*\0\D*\d{1,3}\D*$")).any():
+        raise Doubt("the number after the date may only count that day's images", counter)
+    if _is_crowded(first):
+        raise Doubt("a few of the ids would hold most of the images", ~first.duplicated())
+    if (shared := (words.groupby(first).transform("nunique") > 1)).any():
+        raise Doubt(
+            "one number follows different words, which may or may not be one person", shared
+        )
+    lettered = first.groupby(first.str.replace(r"(?<=\d)\D$", "", regex=True)).transform("nunique")
+    if (lettered > 1).mean() > 0.25:
+        raise Doubt("many ids differ only in a last letter, which may be an eye", lettered > 1)
+    _refuse_restarts(first + " " + eyes, rows)
+    return first
+
+
+def _without_classes(stems: pd.Series, rows: pd.DataFrame) -> tuple[pd.Series, pd.Series]:
+    """Each stem without names of classes, sites and parts, and whether it began with a class.
+
+    Any class of the data set may stand first: a relabelled scan keeps its old name.
+    """
+
+    def any_of(names: set[str]) -> str:
+        return "|".join(map(re.escape, sorted(names, key=len, reverse=True))) or "(?!)"
+
+    labels = set(rows["label"]) - {""}
+    numbers = {label for label in labels if label.isdigit()}
+    pairs = zip(stems, rows["label"], strict=True)
+    if not all(re.match(rf"{re.escape(label)}[\W_]", stem) for stem, label in pairs):
+        labels -= numbers  # otherwise patient 1 would be taken for grade 1
+    leading = rf"(?i)^(?:{any_of(labels)})(?=[\W_])"
+    others = {*(labels - numbers), *rows.get("site", []), *PART_OF_NAME}
+    anywhere = rf"(?i)(?<![^\W_])(?:{any_of({n for n in others if n[1:] and not n.isdigit()})})"
+    bare = stems.str.replace(leading, " ", regex=True)
+    return bare.str.replace(rf"{anywhere}(?![^\W_])", " ", regex=True), bare != stems
+
+
+def _without_dates(texts: pd.Series) -> tuple[pd.Series, pd.Series]:
+    """Each text with a NUL for any date and time, and whether it had one.
+
+    One id of eight digits may look like a date by chance, so most texts must have one.
+    """
+    dated = texts.map(lambda text: bool(re.search(DATE, text))).astype(bool)
+    if dated.mean() < 0.3:
+        return texts, dated & False
+    timed = all(re.search(DATE + TIME, text) for text in texts[dated])
+    return texts.map(lambda text: re.sub(DATE + TIME if timed else DATE, "\0", text)), dated
+
+
+def _fields(texts: pd.Series, keep_numbers: bool) -> tuple[pd.Series, pd.Series]:
+    """The common words that stand before each text's first field, and its list of fields."""
+    texts = texts.map(lambda text: HASH.sub(lambda found: re.sub(r"\W", "", found[0]), text))
+    texts = texts.str.replace(ALONE.format(VIEW), " ", regex=True)
+    glued = r"(?i)(?<![^\W_])(?![0-9a-f]{8})([a-z]*\d+)([a-z]+\d+|[a-z]$)(?![^\W_])"  # P17S2 or 17a
+    if texts.map(lambda text: bool(re.search(glued, text))).mean() >= 0.8:
+        texts = texts.map(lambda text: re.sub(glued, r"\1 0\2", text))
+    tokens = [re.findall(r"[^\W_]+", text) for text in texts]
+    seen = Counter(chain.from_iterable({token.casefold() for token in own} for own in tokens))
+    alphabetic = [token for token in seen if token.isalpha()]
+    common = {t for t in alphabetic if len(alphabetic) <= 6 or seen[t] > 0.15 * len(texts)}
+    for end in (0, -1):  # a year in front, or a view's number behind, that every name has
+        edge = {own[end] if len(own) > 1 else "" for own in tokens}
+        if len(edge) == 1 and "" not in edge and not (keep_numbers and end):
+            tokens = [own[1:] if end == 0 else own[:-1] for own in tokens]
+    words, fields = [], []
+    for own in tokens:
+        kept = [token for token in own if token.casefold() not in common]
+        words.append(" ".join(own[: own.index(kept[0])] if kept else []).casefold())
+        names = next((n for n, token in enumerate(kept) if not token.isalpha()), len(kept))
+        fields.append(["-".join(kept[:names]), *kept[names:]] if names else kept)
+    return pd.Series(words, texts.index), pd.Series(fields, texts.index, dtype=object)
+
+
+def _refuse_later_ids(fields: pd.Series) -> None:
+    """After the patient, a field must be a counter or a serial number, and not another id."""
+    for place in range(1, fields.str.len().max()):
+        later = fields.str[place].dropna().astype(str)
+        numbers = later.str.extract(r"(\d+)")[0].astype(float)
+        counts = numbers.min() <= 2 and numbers.max() < 1000
+        if later.str.match(PATIENT_PREFIX).any() or not (counts or later.is_unique):
+            rows = later.duplicated(keep=False).reindex(fields.index, fill_value=False)
+            if rows.any():
+                raise Doubt("more than one of their fields could be the id", rows)
+
+
+def _is_crowded(ids: pd.Series) -> bool:
+    """Whether ids hold so many images each that they are likelier to be devices or batches."""
+    sizes = ids[ids != ""].value_counts()
+    lopsided = len(ids) >= 12 and sizes.max() > len(ids) / 3
+    return bool(lopsided or sizes.median() > (10 if len(sizes) < 10 else 300))
+
+
+def _refuse_restarts(eyes: pd.Series, rows: pd.DataFrame) -> None:
+    several = rows["label"].groupby(eyes).transform("nunique") > 1
+    if eyes.nunique() >= 4 and several.mean() > 0.75:
+        raise Doubt("most ids are in several classes, as if each class counted from 1", several)
