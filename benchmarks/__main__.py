@@ -8,14 +8,25 @@ from pathlib import Path
 import torch
 from filelock import FileLock
 
-from benchmarks import approximations, commands, epoch, federated, growth, report, swarm, target
+from benchmarks import (
+    approximations,
+    checks,
+    commands,
+    epoch,
+    federated,
+    growth,
+    report,
+    swarm,
+    target,
+)
 from benchmarks.harness import Result
 from eyelib.devices import describe_hardware, pick_device, pick_precision
 from eyelib.errors import EyelibError, suggest
 from eyelib.storage import cache_folder, write_bytes
 
 ROOT = Path(__file__).parents[1]
-RECORD, PAGE = ROOT / "results/benchmarks.json", ROOT / "book/manual/speed.md"
+RECORD = ROOT / "results/benchmarks.json"
+PAGES = [ROOT / "book/manual/speed.md", ROOT / "book/manual/checks.md"]
 TIMINGS: dict[str, Callable[[str], Result]] = {
     "epoch": epoch.measure,
     "target": lambda device: target.measure(device, _recorded()["scores"]["tuning"]),
@@ -31,6 +42,7 @@ SCORES: dict[str, Callable[[str, int], Result]] = {
     "tuning": target.tune,
     "octdl": approximations.on_octdl,
     "deepdrid": approximations.on_deepdrid,
+    "checks": checks.measure,
 }
 
 
@@ -70,7 +82,8 @@ def _record(section: str, name: str, result: Result) -> None:
         record = _recorded()
         record.setdefault(section, {})[name] = portable
         write_bytes(RECORD, (json.dumps(record, indent=1) + "\n").encode())
-        write_bytes(PAGE, report.fill(PAGE.read_text(encoding="utf-8"), record).encode())
+        for page in PAGES:
+            write_bytes(page, report.fill(page.read_text(encoding="utf-8"), record).encode())
 
 
 if __name__ == "__main__":

@@ -48,7 +48,34 @@ def tables(record: Result) -> dict[str, str]:
     header = ["Validation score", "Approximation", "Seeds 0, 1 and 2", "Mean", "Mean AUC"]
     if effects := list(_approximations(scores)):
         found["approximations"] = _table(header, effects)
-    return found
+    return found | (_checks(scores["checks"]) if "checks" in scores else {})
+
+
+def _checks(checks: Result) -> dict[str, str]:
+    copies, crops, pages = checks["copies"], checks["crops"], checks["pages"]
+    sets = copies.values()
+    found = [[name, *(f"{own['found'][name]:.0%}" for own in sets)] for name in [*sets][0]["found"]]
+    found.append(["**False joins**, in all these searches", *(own["false"] for own in sets)])
+    header = ["The copy was", *(f"{name} ({own['images']:,})" for name, own in copies.items())]
+    on_pages = (
+        f"One scan from each of OCTDL's {pages['scans']} groups, printed on each of "
+        f"{pages['layouts']} report pages, gave {pages['false']} false joins in all."
+    )
+    lost = [[name, *(f"{own[name]:.1%}" for own in crops.values())] for name in crops["IDRiD"]]
+    faults = {"swapped": "Swapped", "different eyes": "Different eyes"}
+    faults |= {"same picture": "Same field", "nothing": "Nothing"}
+    kinds = {"oct": "OCT", "fundus": "Fundus", "other": "Other"}
+    return {
+        "copies": f"{_table(header, found)}\n\n{on_pages}",
+        "crops": _table(["Framing", *crops], lost),
+        "views": _counts("DeepDRiD's pairs", faults, checks["views"]),
+        "kinds": _counts("Images", kinds, checks["kinds"]),
+    }
+
+
+def _counts(title: str, headers: dict[str, str], rows: Result) -> str:
+    counts = ([name, *(f"{own.get(key, 0):,}" for key in headers)] for name, own in rows.items())
+    return _table([title, *headers.values()], counts)
 
 
 def _races(timings: Result) -> Iterator[Row]:

@@ -55,11 +55,11 @@ class _Calibration(BaseModel, extra="forbid"):
 
 
 class _Record(BaseModel):
-    status: Literal["finished", "unfinished"]
+    status: Literal["finished"]
     settings: dict[str, Any]
     data: _Data
     input: _Input
-    metrics: dict[str, dict[str, float | None]] | None = None
+    metrics: dict[str, dict[str, float | None]]
     calibration: _Calibration | None = None
     best_round: int = 0
     parameters: dict[str, int] = {}
@@ -68,6 +68,8 @@ class _Record(BaseModel):
 
 def check_record(path: Path, record: dict[str, Any]) -> None:
     """Refuse a `run.json` that lacks a part, or whose parts contradict each other."""
+    if record["status"] == "unfinished":  # resuming compares all of it with the new run's
+        return
     try:
         known = _Record.model_validate(record, strict=True)
     except ValidationError as error:
@@ -75,13 +77,10 @@ def check_record(path: Path, record: dict[str, Any]) -> None:
         raise Damaged(path, f"`{place}` is missing or has a wrong value") from None
     if "split_by" not in known.settings:
         raise Damaged(path, "settings are missing")
-    scored = known.status == "finished" and not known.settings.get("epsilon")
-    metrics = known.metrics or {}
-    for part in {"validation", "test", *metrics} if scored or metrics else []:
-        if any(metrics.get(part, {}).get(name) is None for name in SCORES):
+    private = known.settings.get("epsilon") and not known.metrics  # a deployment then has none
+    for part in [] if private else {"validation", "test", *known.metrics}:
+        if any(known.metrics.get(part, {}).get(name) is None for name in SCORES):
             raise Damaged(path, f"its {part} scores are missing")
-    if known.status == "finished" and known.metrics is None:
-        raise Damaged(path, "`metrics` is missing")
     if fitted := known.calibration:
         asked = questions(known.data.classes, known.input.graded)
         if len(fitted.shifts) != len(known.data.classes) or set(asked) != set(fitted.thresholds):

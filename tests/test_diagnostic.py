@@ -62,6 +62,33 @@ def test_the_interval_keeps_its_coverage_when_a_patients_images_are_alike():
     assert by_image < 0.8
 
 
+def test_one_patient_with_half_the_scans_counts_for_about_four_images():
+    found = share_interval(np.arange(60) >= 30, np.r_[np.zeros(30), np.arange(1, 31)])
+    assert (found["low"], found["high"]) == pytest.approx((0.06, 0.94), abs=0.005)
+
+
+@pytest.mark.parametrize(
+    ("sizes", "share", "least"),
+    [
+        ([1, 2, 3, 4, 6] * 8, 0.5, 0.93),
+        ([1, 2, 3, 4, 6] * 8, 0.9, 0.93),
+        ([2] * 8, 0.9, 0.93),
+        ([1, 2, 3, 5, 8, 13, 21] * 4, 0.5, 0.93),
+        # No method sees much of the spread between patients when one holds half of the images.
+        # With the number of patients as a floor for the effective size, this one gave 0.52.
+        ([30] + [1] * 30, 0.5, 0.83),
+    ],
+)
+def test_the_intervals_coverage_when_patients_differ_in_size(sizes, share, least):
+    random, groups = np.random.default_rng(0), np.repeat(np.arange(len(sizes)), sizes)
+    covered = []
+    for _ in range(400):
+        chances = random.beta(share, 1 - share, len(sizes))[groups]  # a correlation of one half
+        found = share_interval(random.random(len(groups)) < chances, groups)
+        covered.append(found["low"] <= share <= found["high"])
+    assert np.mean(covered) >= least
+
+
 def test_the_table_agrees_with_scikit_learn():
     logits, labels = drawn(300)
     chances, names = softmax(logits, axis=1), np.array(["none", "mild", "bad"])

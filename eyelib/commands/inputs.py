@@ -69,6 +69,10 @@ def _read(name: str, run: Run, two_views: bool) -> tuple[pd.DataFrame, list[Prob
 
 def _of_table(path: Path, stated: Description, run: Run) -> tuple[pd.DataFrame, list[Problem]]:
     cells = read_manifest(path, stated, Description(**run.record["input"].get("reading", {})))
+    if "image" in cells.rows:  # it may list both, for models of either kind
+        paired = run.record["input"]["views"] == "two photographs" and "disc" in cells.rows
+        unused = ["image"] if paired else ["macula", "disc"]
+        cells = cells._replace(rows=cells.rows.drop(columns=unused, errors="ignore"))
     table, unread = with_files(path, cells, stated)
     if unread:
         raise DataError(path, unread)

@@ -21,9 +21,9 @@ FINDING = re.compile(
     r"|neovasc|ha?emorrh|exudat|papill|pteryg|detach|pathy|itis\b|osis\b|oma\b|other"
     r"|\b(no|yes|wet|dry|good|bad|poor|hole|scar|disc|amd|armd|dme|cnv|erm|csr|csc|n?pdr|dr)\b"
 )
-CODE = re.compile(r"[A-Z]{1,4}|[a-z]{1,2}|[A-Za-z]?\d{1,2}")  # such as RVO, b or R2
+CODE = re.compile(r"[A-Z]{1,4}|[a-z]{1,2}|[A-Za-z]?\d{1,2}|[\W\d]+")  # such as RVO, b or R2
 NO_CLASS = re.compile(
-    r"(?i)\d{3}|\^|\b(clinic|hospital|site|cent(re|er)|fold|split|part|batch|holdout|external"
+    r"(?i)\d{4}|\^|\b(clinic|hospital|site|cent(re|er)|fold|split|part|batch|holdout|external"
     rf"|internal|train\w*|test\w*|val|valid\w*|dev|eval)(\b|\d)|^({EYE})$"
 )
 MOST_CLASSES = 20  # that are taken on trust
@@ -67,12 +67,12 @@ def read_class_folders(
         rows["split"] = [path[0] for path in paths]
     if len(rows) and not (stated.classes or stated.grades):
         below = pd.Series([path[depth + 1 :] for path in paths], rows.index)
-        if doubts := list(_doubts(rows["label"], below)):
+        if doubts := list(_doubts(rows["label"], below, bool(stated.pattern))):
             raise DataError(root, [*doubts, *problems])
     return rows, problems, passed_over
 
 
-def _doubts(labels: pd.Series, below: pd.Series) -> Iterator[Problem]:
+def _doubts(labels: pd.Series, below: pd.Series, patterned: bool) -> Iterator[Problem]:
     """Signs that the top folders are clinics, parts of a split or patients."""
     names = sorted(set(labels))
     spaced = [re.sub(r"[_.-]", " ", name) for name in names]
@@ -81,12 +81,14 @@ def _doubts(labels: pd.Series, below: pd.Series) -> Iterator[Problem]:
         for name, words in zip(names, spaced, strict=True)
         if NO_CLASS.search(words) or PATIENT_PREFIX.match(name)
     ]
+    if len(numbered := [name for name in names if re.search(r"\d{3}", name)]) > 1:
+        odd = numbered
     known = sum(bool(FINDING.search(words) or CODE.fullmatch(words)) for words in spaced)
     coded = sum(bool(CODE.fullmatch(words)) for words in spaced)
     reason, shown = "", names
     if odd:
         reason, shown = "they are named like patients, clinics, eyes or parts of a split", odd
-    elif shared := _shared_words(labels, below):
+    elif not patterned and (shared := _shared_words(labels, below)):
         reason, shown = "the same names recur inside them, which may be the classes", shared
     elif known < len(names) / 2 or len(names) > MOST_CLASSES or coded > MOST_CLASSES / 2:
         reason = "their names don't look like findings or grades, or are too many"

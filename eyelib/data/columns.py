@@ -62,12 +62,6 @@ def header_faults(
         usual = all(plain[at] in (_plain(name), f"{name} id") for at in own)
         if len({plain[at] for at in own}) < len(own) or (own[1:] and usual and name not in titles):
             yield Problem(f"Two columns give the {name}. Rename one, or choose with `columns`.")
-    if "image" in places and {"macula", "disc"} & set(places):
-        yield Problem(
-            "It has an `image` column, and a `macula` or `disc` column too. In the description, "
-            "name the files' column, as in `columns: {image: image_id}`, or set the others aside "
-            'with `columns: {macula: "", disc: ""}`.'
-        )
 
 
 def rows_and_others(

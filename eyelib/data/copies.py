@@ -17,15 +17,15 @@ from eyelib.threads import in_threads
 SIDE, SKETCH_SIDE = 128, 32
 SKETCH_LENGTH = 96  # principal components
 CANDIDATES = 2  # for each image, in each pass
-ROWS_PER_BLOCK = 256
+ROWS_PER_BLOCK = 128
 # Once lined up, strangers' fine detail stays under this correlation, in OCT and fundus alike.
 SAME_PICTURE = 0.65
-LINED_UP, WORTH_REFINING = 0.7, 0.3  # to go on: the correlation of shapes, and then of grain
+LINED_UP, WORTH_REFINING = 0.7, 0.45  # to go on: the correlation of shapes, and then of grain
 LEAST_OVERLAP = 0.1  # of the image
 # Strangers on one printed page agree in its print, and clash where the scan is. Copies never clash.
 MOST_CLASHING = 0.025  # of the image
 INVERSE = cv2.WARP_INVERSE_MAP
-ECC_STEPS = (cv2.TERM_CRITERIA_COUNT | cv2.TERM_CRITERIA_EPS, 8, 3e-3)
+ECC_STEPS = (cv2.TERM_CRITERIA_COUNT | cv2.TERM_CRITERIA_EPS, 6, 3e-3)
 
 
 class Pose(NamedTuple):
@@ -38,6 +38,15 @@ class Pose(NamedTuple):
     y: float = 0
     mirror: int = 1  # -1 swaps left and right
     quarter_turns: int = 0
+
+
+class Digest(NamedTuple):
+    """What comparisons need of one image, worked out once."""
+
+    grey: np.ndarray  # uint8 (SIDE, SIDE)
+    relief: np.ndarray  # its shapes, at SKETCH_SIDE
+    pictured: np.ndarray  # a mask at that size
+    grain: np.ndarray  # at half of SIDE
 
 
 _SLIGHT = [
@@ -67,11 +76,15 @@ def copy_pairs(greys: np.ndarray, aspects: np.ndarray, rows: np.ndarray) -> np.n
 
     `greys` is uint8 (images, SIDE, SIDE), and `aspects` holds each image's width over its height.
     """
-    sketches = _sketches(greys, aspects, rows)
+    digests, aspects = (
+        list(in_threads(lambda row: _digest(greys[row]), rows, "Sketching")),
+        aspects[rows],
+    )
+    sketches = _sketches(np.stack([one.relief for one in digests]), aspects)
 
     def same(candidate: np.ndarray) -> bool:
-        first, second, pose = rows[candidate[0]], rows[candidate[1]], POSES[candidate[2]]
-        return same_picture(greys[first], greys[second], _matrix(pose, aspects[first]))
+        first, second, pose = candidate
+        return same_picture(digests[first], digests[second], _matrix(POSES[pose], aspects[first]))
 
     pairs, asking = np.empty((0, 2), int), np.arange(len(rows))
     while len(asking):  # an image whose candidates were all copies asks again
@@ -99,32 +112,54 @@ def grain(grey: np.ndarray) -> np.ndarray:
     return np.tanh((grey - cv2.medianBlur(grey, 5)) / 4)
 
 
-def same_picture(first: np.ndarray, second: np.ndarray, guess: np.ndarray) -> bool:
-    """Whether two uint8 images (SIDE, SIDE) have the same grain, once they are lined up.
+def same_picture(first: Digest, second: Digest, guess: np.ndarray) -> bool:
+    """Whether two images have the same grain, once they are lined up.
 
     `guess` (2, 3) takes a place in the second's sketch to about the same place in the first's.
     """
-    matrix = guess
-    for side, enough in ((SKETCH_SIDE, WORTH_REFINING), (SIDE // 2, SAME_PICTURE)):
-        try:
-            template, moving = _relief(second, side), _relief(first, side)
-            seen = cv2.resize(_pictured(first), (side, side), interpolation=cv2.INTER_NEAREST)
-            fit, matrix = cv2.findTransformECC(
-                template, moving, matrix, cv2.MOTION_AFFINE, ECC_STEPS, seen, 1
-            )
-        except cv2.error:  # how OpenCV says that they can't be lined up
-            return False
-        if fit < LINED_UP:
-            return False
-        whole = _enlarged(matrix, SIDE // side)
-        moved = cv2.warpAffine(first, whole, (SIDE, SIDE), flags=INVERSE | cv2.INTER_CUBIC)
-        both = _shrunk(_pictured(moved) & _pictured(second), SIDE // 2)
-        one, other = (grain(_shrunk(image, SIDE // 2)) * both for image in (moved, second))
-        agreement = np.vdot(one, other) / np.sqrt(np.vdot(one, one) * np.vdot(other, other) + 1e-9)
-        if agreement < enough or both.mean() < LEAST_OVERLAP:
-            return False
-        matrix = _enlarged(matrix, 2)
-    return _clashing(one, other) <= MOST_CLASHING
+    matrix = _lined_up(first.relief, second.relief, first.pictured, guess)
+    if matrix is None:
+        return False
+    # Nearly all strangers fail this rough test, which costs a fifth of the close one.
+    matrix, side = _enlarged(matrix, 2), SIDE // 2
+    roughly = cv2.warpAffine(first.grain, matrix, (side, side), flags=INVERSE | cv2.INTER_LINEAR)
+    if _correlation(roughly, second.grain) < WORTH_REFINING:
+        return False
+    reliefs = _relief(first.grey, side), _relief(second.grey, side)
+    if (matrix := _lined_up(*reliefs, _pictured(first.grey)[::2, ::2], matrix)) is None:
+        return False
+    flags = INVERSE | cv2.INTER_CUBIC
+    moved = cv2.warpAffine(first.grey, _enlarged(matrix, 2), (SIDE, SIDE), flags=flags)
+    both = _shrunk(_pictured(moved) & _pictured(second.grey), side)
+    one, other = (grain(_shrunk(image, side)) * both for image in (moved, second.grey))
+    alike = _correlation(one, other) >= SAME_PICTURE and both.mean() >= LEAST_OVERLAP
+    return bool(alike) and _clashing(one, other) <= MOST_CLASHING
+
+
+def _digest(grey: np.ndarray) -> Digest:
+    pictured = _pictured(grey)
+    levels = 127 * grain(_shrunk(grey, SIDE // 2)) * pictured[::2, ::2]
+    return Digest(
+        grey, _relief(grey, SKETCH_SIDE), pictured[::4, ::4].copy(), levels.astype(np.int16)
+    )
+
+
+def _lined_up(
+    first: np.ndarray, second: np.ndarray, pictured: np.ndarray, guess: np.ndarray
+) -> np.ndarray | None:
+    """The affine map near `guess` that fits one relief to another, or None if none fits."""
+    try:
+        fit, matrix = cv2.findTransformECC(
+            second, first, guess, cv2.MOTION_AFFINE, ECC_STEPS, pictured, 1
+        )
+    except cv2.error:  # how OpenCV says that its search has failed
+        return None
+    return matrix if fit >= LINED_UP else None
+
+
+def _correlation(one: np.ndarray, other: np.ndarray) -> float:
+    one, other = one.astype(np.float32), other.astype(np.float32)
+    return float(np.vdot(one, other) / (np.linalg.norm(one) * np.linalg.norm(other) + 1e-9))
 
 
 def _pictures_on(page: np.ndarray) -> np.ndarray | None:
@@ -151,25 +186,24 @@ def _clashing(one: np.ndarray, other: np.ndarray) -> float:
     return float((strong & unrelated).mean())
 
 
-def _sketches(greys: np.ndarray, aspects: np.ndarray, rows: np.ndarray) -> np.ndarray:
-    """Unit vectors (rows, poses, SKETCH_LENGTH), whose dot products compare coarse shapes."""
-    reliefs = np.stack([_relief(greys[row], SKETCH_SIDE, blur=1) for row in rows])
+def _sketches(reliefs: np.ndarray, aspects: np.ndarray) -> np.ndarray:
+    """Unit vectors (images, poses, SKETCH_LENGTH), whose dot products compare coarse shapes."""
     # The edge of a turned or cropped copy shows something else, so it fades out.
     fade = (4 * (0.95 - np.abs(np.linspace(-1, 1, SKETCH_SIDE, dtype=np.float32)))).clip(0, 1)
     window = np.outer(fade, fade).ravel()
-    sample = reliefs[:: 1 + len(rows) // 4000].reshape(-1, len(window)) * window
+    sample = reliefs[:: 1 + len(reliefs) // 2000].reshape(-1, len(window)) * window
     _, strengths, axes = np.linalg.svd(sample, full_matrices=len(sample) < SKETCH_LENGTH)
     # Shapes that all the images share count for less.
     strengths = np.pad(strengths, (0, SKETCH_LENGTH))[:SKETCH_LENGTH] + 0.02 * strengths[0] + 1e-6
     basis = window[:, None] * axes[:SKETCH_LENGTH].T / np.sqrt(strengths)
-    sketches = np.empty((len(rows), len(POSES), SKETCH_LENGTH), np.float32)
-    rounded = np.exp(np.log(aspects[rows]).round(1))  # so that many images share each pose's matrix
+    sketches = np.empty((len(reliefs), len(POSES), SKETCH_LENGTH), np.float32)
+    rounded = np.exp(np.log(aspects).round(1))  # so that many images share each pose's matrix
     for aspect in np.unique(rounded):
         alike = np.flatnonzero(rounded == aspect)
         for number, pose in enumerate(POSES):
             posed = _resampling(_matrix(pose, aspect)).T @ basis
             sketches[alike, number] = reliefs[alike].reshape(len(alike), -1) @ posed
-    sketches /= np.linalg.norm(sketches, axis=2, keepdims=True) + 1e-9
+    sketches /= np.sqrt(np.einsum("ipl,ipl->ip", sketches, sketches))[..., None] + 1e-9
     return sketches
 
 
@@ -219,11 +253,11 @@ def _enlarged(matrix: np.ndarray, times: int) -> np.ndarray:
     return larger
 
 
-def _relief(image: np.ndarray, side: int, blur: float = 0.7) -> np.ndarray:
+def _relief(image: np.ndarray, side: int) -> np.ndarray:
     """An image's shapes at a small size, whatever its lighting and contrast."""
     # Weighting by what is lit keeps the edge of a black surround from standing out as a shape.
     both = cv2.merge([_shrunk(image, side), _shrunk(image > 1, side)])
-    near, far = (cv2.GaussianBlur(both, (0, 0), spread) for spread in (blur, 3 * blur))
+    near, far = (cv2.GaussianBlur(both, (0, 0), spread) for spread in (0.8, 2.5))
     band = near[..., 0] - far[..., 0] * near[..., 1] / (far[..., 1] + 1e-3)
     middle = slice(side // 5, -side // 5)
     return np.tanh(band / (1.5 * np.abs(band[middle, middle]).mean() + 1e-3))

@@ -1,5 +1,6 @@
 """Find the round fundus in a photograph, remove all else, and even out its contrast."""
 
+from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
 import cv2
@@ -143,7 +144,22 @@ def _fit_outline(lit: np.ndarray) -> Outline:
     fitted = least_squares(misses, guess, loss="cauchy", f_scale=0.5, ftol=1e-3).x
     if np.abs(fitted).max() > SEARCH_SIZE or (misses(fitted, points) > 0).mean() > MOST_OUTSIDE:
         return unfitted
-    return Outline(fitted[:2], np.abs(fitted[2:]), cuts, hull)
+    centre, radii = fitted[:2], np.abs(fitted[2:])
+    return Outline(centre, radii, np.vstack([cuts, *_short_cuts(points, centre, radii)]), hull)
+
+
+def _short_cuts(shape: np.ndarray, centre: np.ndarray, radii: np.ndarray) -> Iterator[np.ndarray]:
+    """Level or upright lines where a shape ends abruptly, short of its ellipse and of the frame."""
+    for normal in np.array([[1, 0], [-1, 0], [0, 1], [0, -1]]):
+        places, widths = np.unique(shape @ normal, return_counts=True)
+        drops = widths - np.append(widths[1:], 0)
+        last = drops.argmax()
+        abrupt = drops[last] > FEWEST_RIM_POINTS and widths[last + 1 :].sum() < MOST_OUTSIDE * len(
+            shape
+        )
+        inside = 1 < abs(places[last]) < SEARCH_SIZE - 1
+        if abrupt and inside and centre @ normal + radii @ np.abs(normal) > places[last] + 2:
+            yield np.append(normal, places[last])
 
 
 def _straight_edges(edge: np.ndarray, shape: np.ndarray, shortest: float) -> np.ndarray:
@@ -173,10 +189,10 @@ def _draw(outline: Outline, size: tuple[int, int]) -> Image.Image:
         framed = (hull < 1) | (hull > SEARCH_SIZE - 1)  # nothing is blended at the frame
         corners = np.where(framed, SEARCH_SIZE * (hull > 1), hull + RIM / 2 * (centre - hull))
         pen.polygon((corners * scale).ravel().tolist(), fill=1)
-        return mask
-    corners = np.concatenate([(centre + way * radii * (1 - RIM)) * scale for way in (-1, 1)])
-    pen.ellipse(corners.tolist(), fill=1)
-    for a, b, c in cuts:  # the ellipse reaches into the padding beyond, where text may be
+    else:
+        corners = np.concatenate([(centre + way * radii * (1 - RIM)) * scale for way in (-1, 1)])
+        pen.ellipse(corners.tolist(), fill=1)
+    for a, b, c in cuts:  # the outline may reach into the padding beyond, where text may be
         start = (c + 0.5) * np.array([a, b])
         along, beyond = 2 * SEARCH_SIZE * np.array([[-b, a], [a, b]])
         corners = start + np.array([along, along + beyond, beyond - along, -along])

@@ -118,6 +118,13 @@ def _read_table(
 ) -> tuple[pd.DataFrame, list[Problem], list[Problem]]:
     """A table's rows, what is wrong with its columns, and what was passed over."""
     table = read_manifest(path, stated)
+    if "image" in table.rows and {"macula", "disc"} & set(table.rows):
+        kind = (
+            "It has an `image` column, and a `macula` or `disc` column too. In the description, "
+            "name the files' column, as in `columns: {image: image_id}`, or set the others aside "
+            'with `columns: {macula: "", disc: ""}`.'
+        )
+        raise DataError(path, [Problem(kind)])
     if "image" not in table.rows and "disc" not in table.rows:
         kind = (
             "It has the column `macula` and no `disc`. Name the files' columns in the description, "

@@ -7,6 +7,7 @@ is known not to be an id has been removed: the class, the part of a split, the e
 import re
 from collections import Counter
 from collections.abc import Iterator
+from contextlib import suppress
 from itertools import chain
 
 import pandas as pd
@@ -45,7 +46,8 @@ def read_patients(rows: pd.DataFrame, view: str) -> tuple[pd.Series | None, list
     """Each row's patient, from the path in `view`. None if there is no sign of any, or a doubt."""
     paths = [clean(file).split("/") for file in rows[view]]
     stems = pd.Series([source_name(without_extension(path[-1])) for path in paths], rows.index)
-    folders = pd.DataFrame([path[:-1] for path in paths], rows.index).fillna("")
+    deepest = max(map(len, paths))
+    folders = pd.DataFrame([path[:-1] + [""] * (deepest - len(path)) for path in paths], rows.index)
     try:
         by_folder = _from_folders(folders, stems, rows)
         return (_from_names(stems, folders, rows) if by_folder is None else by_folder), []
@@ -82,7 +84,9 @@ def _from_folders(folders: pd.DataFrame, stems: pd.Series, rows: pd.DataFrame) -
         if (shared := ids.groupby(numbers).transform("nunique") > 1).any():
             raise Doubt("several folders begin with one id, as one person's visits would", shared)
         _refuse_restarts(ids + eyes, rows)
-        named = _from_names(stems, folders, rows, quiet=True) if stems.is_unique else None
+        named = None
+        with suppress(Doubt):  # the folders have settled what the names leave open
+            named = _from_names(stems, folders, rows) if stems.is_unique else None
         if named is not None and (spread := ids.groupby(named).transform("nunique") > 1).any():
             raise Doubt("the files' names put one patient in several folders", spread)
         return ids
@@ -113,15 +117,8 @@ def _unexplained_levels(
             yield ids, eyes
 
 
-def _from_names(
-    stems: pd.Series, folders: pd.DataFrame, rows: pd.DataFrame, quiet: bool = False
-) -> pd.Series | None:
+def _from_names(stems: pd.Series, folders: pd.DataFrame, rows: pd.DataFrame) -> pd.Series | None:
     """The first field of each name, where an eye, a date or a counter shows it to be a patient."""
-    if quiet:
-        try:
-            return _from_names(stems, folders, rows)
-        except Doubt:
-            return None
     texts, classed = _without_classes(stems, rows)
     texts, dated = _without_dates(texts)
     texts, eyes = eye_marks(texts)
@@ -130,13 +127,12 @@ def _from_names(
     marked = dated | (eyes != "") | texts.str.contains(ALONE.format(VIEW))
     marked |= texts.str.strip(" _-").str.match(PATIENT_PREFIX)
     words, fields = _fields(texts, keep_numbers=bool(classed.all()))
-    first, counts = fields.str[0].fillna("").astype(str), fields.str.len()
+    first, counts = fields.map(lambda own: "".join(own[:1])).astype(str), fields.map(len)
     marked |= counts > 1
-    # Copies that an exporter made of one source are no sign of a patient.
-    distinct = ~pd.concat([stems, eyes, rows["label"]], axis=1).duplicated() | marked
     documented = bool((classed & (counts == 2)).all())  # <class>_<patient>_<n>
-    again = first[distinct].duplicated(keep=False).reindex(first.index, fill_value=False)
-    again &= first != ""
+    # An exporter's copies of one source share a stem, and are no sign of a patient.
+    sources = folder + "/" + stems
+    again = (sources.groupby(first).transform("nunique") > 1) & (first != "")
     if not marked.any():
         parts = stems.str.extract(ALONE.format(f"({'|'.join(PART_OF_NAME)})"))[0].fillna("")
         place = folder + "/" + rows["label"] + parts + "/" + first

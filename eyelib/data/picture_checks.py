@@ -58,7 +58,7 @@ def of_pictures(manifest: Manifest, stated: Description) -> tuple[list[Problem],
     doubts += each("Some images are blank, or look unlike the rest. They are used.", odd)
     if len(manifest.views) == 2 and stated.views != "checked":
         faults += _of_names(manifest)
-        for fault, found in _of_pairs(manifest, seen["grey"]).items():
+        for fault, found in _of_pairs(manifest, seen).items():
             # A few alarms may be false ones. More than those explain is a mistake in the table.
             too_many = binom.sf(len(found) - 1, len(manifest), FALSE_ALARMS) < 0.01
             kind = f"In some rows, {FAULTS[fault]}. " + (
@@ -92,18 +92,18 @@ def _of_names(manifest: Manifest) -> Iterator[Problem]:
             yield Problem(f"In these rows, {fault}. {TRUST_THEM}", where, f"{macula} and {disc}")
 
 
-def _of_pairs(manifest: Manifest, greys: np.ndarray) -> dict[str, list[tuple[str, str]]]:
+def _of_pairs(manifest: Manifest, seen: np.ndarray) -> dict[str, list[tuple[str, str]]]:
     """Where each kind of fault is, by what the two photographs show."""
     rows = manifest.table[manifest.views].apply(pd.Index(manifest.photographs.ids).get_indexer)
 
     def judge() -> np.ndarray:
-        return np.array([view_fault(*greys[pair]) or "" for pair in rows.to_numpy()])
+        return np.array([view_fault(*seen["grey"][pair]) or "" for pair in rows.to_numpy()])
 
     key = digest("views", VIEWS_VERSION, rows.to_csv(), *decoding_key(manifest))
     verdicts = cached_array("duplicates", key, judge, manifest.owner)
     table = manifest.table.assign(files=manifest.table["macula"] + " and " + manifest.table["disc"])
-    apart = table["macula"] != table["disc"]
+    judged = (table["macula"] != table["disc"]) & (seen["kind"][rows] == "fundus").all(axis=1)
     return {
-        fault: list(table[(verdicts == fault) & apart][["where", "files"]].itertuples(index=False))
+        fault: list(table[(verdicts == fault) & judged][["where", "files"]].itertuples(index=False))
         for fault in FAULTS
     }

@@ -4,7 +4,8 @@ from benchmarks import report
 
 
 def test_the_manual_shows_the_recorded_benchmarks(repository):
-    page = (repository / "book/manual/speed.md").read_text(encoding="utf-8")
+    pages = [repository / f"book/manual/{name}.md" for name in ("speed", "checks")]
+    page = "".join(path.read_text(encoding="utf-8") for path in pages)
     record = json.loads((repository / "results/benchmarks.json").read_bytes())
     assert all(table in page for table in report.tables(record).values())
 

@@ -125,7 +125,7 @@ def test_a_new_process_predicts_what_training_found_and_scores_only_new_images(
     cold = os.environ | {"EYELIB_CACHE": str(tmp_path / "cache")}
     printed = subprocess.check_output(command, cwd=tmp_path, env=cold, text=True)
     table, run = pd.read_csv(tmp_path / "all.csv", na_filter=False), load_run(sweep / "0")
-    assert list(table) == ["id", "predicted", "p_=1+1", "p_AMD & co", "p_NA"]
+    assert list(table) == ["id", "predicted", "p_=1+1", "p_AMD & co", "p_NA", "warning"]
     assert table["id"].tolist() == pd.read_csv(clinic, sep=";")["Image"].tolist()
     new = pd.concat([run.predictions, run.table(EXTERNAL)])
     np.testing.assert_allclose(chances(table.set_index("id").loc[new["id"]]), chances(new), 1e-4)

@@ -2,6 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from PIL import Image, ImageDraw
+from scipy import ndimage
 
 from eyelib.data.eye_disease import CLASSES, read_eye_disease
 from eyelib.data.fundus import enhance, isolate_fundus
@@ -42,6 +43,27 @@ def test_only_the_fundus_is_left(surround, ellipse):
     assert not kept[~fundus].any()
     assert (kept[fundus] == ORANGE).all(axis=1).mean() > 0.93
     np.testing.assert_allclose(bounds, np.clip(ellipse, 0, [600, 450] * 2), atol=12)
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_in_any_framing_the_retina_stays_and_the_text_goes(seed):
+    random = np.random.default_rng(seed)
+    radius = random.integers(150, 400)
+    # Half the width and height that the camera keeps, and the padding that someone added
+    kept = (radius * random.uniform(0.65, 1.15, 2)).astype(int)
+    padding = (radius * random.choice([0, 0, 0.1, 0.4], 2)).astype(int)
+    (width, height), middle = 2 * (kept + padding), kept + padding
+    y, x = np.ogrid[:height, :width]
+    inside = np.hypot(x - middle[0], y - middle[1]) < radius
+    inside &= (abs(x - middle[0]) <= kept[0]) & (abs(y - middle[1]) <= kept[1])
+    image = Image.new("RGB", (width, height), "white" if seed % 5 == 0 else "black")
+    for left in (3, width // 3):
+        ImageDraw.Draw(image).text((left, 2), "NAME 448120", GREEN, font_size=radius // 14)
+    image.paste(ORANGE, mask=Image.fromarray(inside))
+    isolated = np.asarray(isolate_fundus(image)[0])
+    assert isolated[inside].any(axis=1).mean() > 0.95
+    # A letter that touches the retina may leave a sliver.
+    assert not has_green(isolated[~ndimage.binary_dilation(inside, iterations=width // 100)])
 
 
 def test_a_glow_that_hides_half_the_rim_is_removed_too():

@@ -3,7 +3,7 @@ import shutil
 import pytest
 from PIL import Image, ImageEnhance
 
-from eyelib.data import groups
+from eyelib.data import copies
 from eyelib.data.audit import audit
 from eyelib.data.catalogue import load_dataset
 from eyelib.data.groups import duplicate_pairs, find_groups
@@ -13,7 +13,7 @@ from eyelib.data.oct_phantom import SCANNERS
 
 def test_groups_are_the_phantoms_true_people(phantom, tmp_path, monkeypatch):
     monkeypatch.setenv("EYELIB_CACHE", str(tmp_path))
-    monkeypatch.setattr(groups, "ROWS_PER_BLOCK", 50)  # so that pairs span blocks
+    monkeypatch.setattr(copies, "ROWS_PER_BLOCK", 50)  # so that pairs span blocks
     people = phantom.table["patient"].str.removesuffix("b")
     assert people.nunique() < phantom.table["patient"].nunique()
     found = find_groups(phantom)

@@ -1,4 +1,7 @@
+from pathlib import Path
+
 import numpy as np
+import pydicom
 import pytest
 from PIL import Image
 
@@ -69,6 +72,82 @@ PALETTE |= {name.replace("Data", "Descriptor"): [256, 0, 16] for name in PALETTE
 def test_dicom_gives_the_same_pixels(tmp_path, save_dicom, pixels, kind, bits, tags):
     save_dicom(tmp_path / "IM0001", pixels, kind, bits, **tags)
     assert np.array_equal(open_image(tmp_path / "IM0001"), np.dstack([GREY] * 3))
+
+
+def item(**tags):
+    (one := pydicom.Dataset()).update(tags)
+    return [one]
+
+
+def lookup(levels, first, depth):
+    table = item(LUTDescriptor=[len(levels), first, depth])
+    table[0].add_new("LUTData", "OW", np.asarray(levels, "<u2").tobytes())
+    return table
+
+
+SHOWN = {"WindowCenter": 2550.5, "WindowWidth": 5101}
+HALVED = item(RescaleSlope=0.5, RescaleIntercept=0)
+
+
+@pytest.mark.parametrize(
+    ("times", "tags"),
+    [
+        (20, {"SharedFunctionalGroupsSequence": item(FrameVOILUTSequence=item(**SHOWN))}),
+        (
+            40,
+            {
+                "PerFrameFunctionalGroupsSequence": item(FrameVOILUTSequence=item(**SHOWN)),
+                "SharedFunctionalGroupsSequence": item(PixelValueTransformationSequence=HALVED),
+            },
+        ),
+        (20, {"WindowCenter": 2550, "WindowWidth": 5100, "VOILUTFunction": "LINEAR_EXACT"}),
+        (4, {"VOILUTSequence": lookup(np.arange(1024) // 4, 0, 8)}),
+        (
+            -1,
+            {
+                "VOILUTSequence": lookup(np.arange(256) * 257, 0, 16),
+                "PresentationLUTShape": "INVERSE",
+            },
+        ),
+    ],
+)
+def test_a_window_or_table_is_found_wherever_the_standard_keeps_it(
+    tmp_path, save_dicom, times, tags
+):
+    pixels = (WIDE * times if times > 0 else 255 - WIDE).astype(np.uint16)
+    save_dicom(tmp_path / "a.dcm", pixels, "MONOCHROME2", 16, **tags)
+    assert np.array_equal(open_image(tmp_path / "a.dcm"), np.dstack([GREY] * 3))
+
+
+def test_a_sigmoid_window_is_pydicoms(tmp_path, save_dicom):
+    save_dicom(tmp_path / "a.dcm", GREY, WindowCenter=90, WindowWidth=70, VOILUTFunction="SIGMOID")
+    theirs = pydicom.pixels.apply_windowing(GREY, pydicom.dcmread(tmp_path / "a.dcm"))
+    np.testing.assert_allclose(np.asarray(open_image(tmp_path / "a.dcm"))[..., 0], theirs, atol=0.5)
+
+
+def test_dicom_that_uses_few_of_its_bits_names_a_remedy_that_works(tmp_path, save_dicom):
+    save_dicom(tmp_path / "a.dcm", GREY.astype(np.uint16), "MONOCHROME2", 16)
+    with pytest.raises(ValueError, match="`bits: 8`"):
+        open_image(tmp_path / "a.dcm")
+    assert np.array_equal(open_image(tmp_path / "a.dcm", bits=8), np.dstack([GREY] * 3))
+
+
+@pytest.mark.parametrize(
+    ("compressed", "plain"),
+    [("SC_rgb_jpeg_gdcm", "SC_rgb_rle"), ("MR_small_jpeg_ls_lossless", "MR_small")],
+)
+def test_lossless_jpeg_and_jpeg_ls_equal_their_plain_twins(compressed, plain):
+    bundled = Path(pydicom.__file__).parent / "data/test_files"
+    assert open_image(bundled / f"{compressed}.dcm") == open_image(bundled / f"{plain}.dcm")
+
+
+def test_dicom_with_no_picture_says_so(tmp_path, save_dicom):
+    with pytest.raises(ValueError, match="holds no image"):
+        open_image(Path(pydicom.__file__).parent / "data/test_files/reportsi.dcm")
+    save_dicom(tmp_path / "a.dcm", GREY)
+    (tmp_path / "a.dcm").write_bytes((tmp_path / "a.dcm").read_bytes()[:-50])
+    with pytest.raises(ValueError, match="damaged"):
+        open_image(tmp_path / "a.dcm")
 
 
 def test_a_dicom_volume_is_refused(tmp_path, save_dicom):

@@ -7,7 +7,7 @@ import openpyxl
 import pytest
 
 from eyelib.book.privacy import load_discreetly
-from eyelib.data import tables
+from eyelib.data import file_finder
 from eyelib.data.boxes import EDGES
 from eyelib.data.catalogue import load_dataset
 from eyelib.data.groups import find_groups
@@ -19,10 +19,10 @@ from eyelib.errors import EyelibError
 HEADER = ["image", "label", "patient", "site"]
 ROWS = [
     ["a/1.png", "NO", "007", "Besançon"],
-    ["a/2.png", "NA", "7", "Besançon"],
+    ["a/2.png", "NA", "17", "Besançon"],
     ["b/é, 3.png", "None", "8", "Köln"],
 ]
-CLEAN = 'image,label,patient,site\na/1.png,NO,007,Besançon\na/2.png,NA,7,Besançon\n"b/é, 3.png",None,8,Köln\n'  # noqa: E501
+CLEAN = 'image,label,patient,site\na/1.png,NO,007,Besançon\na/2.png,NA,17,Besançon\n"b/é, 3.png",None,8,Köln\n'  # noqa: E501
 
 
 @pytest.fixture
@@ -64,7 +64,7 @@ def test_a_workbook_reads_as_it_is_shown(read, tmp_path):
     sheet = book.create_sheet("scans")
     for row in [["Scans"], [], HEADER, *ROWS]:
         sheet.append(row)
-    sheet["C4"], sheet["C5"], sheet["C6"] = 7, 7, 8.0
+    sheet["C4"], sheet["C5"], sheet["C6"] = 7, 17, 8.0
     sheet["C4"].number_format = "000"
     book.save(tmp_path / "book.XLSX")
     assert load_dataset(tmp_path / "book.XLSX").fingerprint == read(CLEAN).fingerprint
@@ -98,7 +98,7 @@ def test_numbers_are_not_taken_for_an_order(read):
         (CLEAN.replace("label", "Diagnosis"), "", "needs the column `label`"),
         (CLEAN.replace('"', ""), "", "(?s)more cells.*row 4"),
         (CLEAN.replace("NA", "no"), "", "(?s)several ways.*row 2, row 3: NO, no"),
-        (CLEAN.replace("007", "7.0"), "", "(?s)`patient` seems.*7.0, 7"),
+        (CLEAN.replace("007", "17.0"), "", "(?s)`patient` seems.*17.0, 17"),
         (CLEAN.replace("007", "1.2E+11"), "", "(?s)rounded.*row 2"),
         (CLEAN.replace("007", ""), "", "(?s)`patient` is empty.*row 2"),
         (CLEAN.replace("a/2", "a/1"), "", "(?s)more than once.*row 2.*row 3"),
@@ -128,7 +128,7 @@ def test_another_encoding_is_named(read, encoding):
 
 
 def test_too_many_rows_are_refused_before_any_file_is_sought(read, monkeypatch):
-    monkeypatch.setattr(tables, "is_file", lambda path: pytest.fail("looked for a file"))
+    monkeypatch.setattr(file_finder, "is_file", lambda path: pytest.fail("looked for a file"))
     with pytest.raises(EyelibError, match="over 100,000 rows"):
         read("image,label\n" + "x.png,a\n" * 100_001)
 
@@ -171,8 +171,8 @@ def test_folders_of_patients_put_no_name_in_a_notebook(draw):
 
 
 def test_one_id_at_two_sites_needs_an_answer(read):
-    text = CLEAN.replace(",8,", ",7,")
-    with pytest.raises(EyelibError, match=r"(?s)shared_ids.*row 3, row 4: 7"):
+    text = CLEAN.replace(",8,", ",17,")
+    with pytest.raises(EyelibError, match=r"(?s)shared_ids.*row 3, row 4: 17"):
         read(text)
     assert find_groups(read(text, "shared_ids: same person")).tolist() == [0, 1, 1]
     assert find_groups(read(text, "shared_ids: different people")).tolist() == [0, 1, 2]

@@ -73,7 +73,7 @@ def test_class_folders_pass_over_strays_and_keep_names_as_text(draw):
         (["a/1.png"], "at least two"),
         (["a/1.png", "b/1.png", "b/2.gif"], "(?s)Save them as PNG.*2.gif"),
         (["a/a_7_1.png", "b/b_8_1.png", "b/extra.png"], "b/extra.png"),
-        (["a/a_7_OD_1.png", "b/b_8_1.png"], "(?s)ambiguous.*a_7_OD_1.png"),
+        (["a/a_1_700.png", "a/a_2_700.png", "b/b_1_800.png"], "(?s)could be the id.*a_1_700.png"),
         (["a/1.png", "b/1.png", "loose.png"], "(?s)outside any class.*loose.png"),
     ],
 )
