@@ -9,15 +9,20 @@ from PIL import Image, ImageDraw, ImageEnhance, ImageOps
 from scipy import ndimage
 
 from benchmarks.harness import Result
+from eyelib.book.project import results_folder
 from eyelib.data.catalogue import load_dataset
 from eyelib.data.copies import copy_pairs, linked
 from eyelib.data.fundus import isolate_fundus
-from eyelib.data.groups import duplicate_pairs, find_groups, patient_numbers
+from eyelib.data.groups import duplicate_pairs, find_groups
 from eyelib.data.images import open_image
 from eyelib.data.kinds import kind_of
 from eyelib.data.manifest import Manifest
 from eyelib.data.survey import glance, survey
 from eyelib.data.view_pairs import view_fault
+from eyelib.experiments.cohort import cohort_table
+from eyelib.experiments.settings import settings_for
+from eyelib.metrics import labels_and_chances, score
+from eyelib.runs import load_run
 
 Change = Callable[[Image.Image], Image.Image]
 SETS = {"octdl": "OCTDL", "deepdrid": "DeepDRiD", "idrid": "IDRiD"}
@@ -83,6 +88,7 @@ def measure(device: str, jobs: int) -> Result:
     files = {title: manifest.photographs for title, manifest in sets.items()}
     return {
         "copies": {title: _copies(own) for title, own in files.items()},
+        "recorded": {title: _recorded(own) for title, own in sets.items()},
         "pages": _pages(files["OCTDL"]),
         "crops": {title: _crops(files[title]) for title in ("DeepDRiD", "IDRiD")},
         "views": _views(sets["DeepDRiD"]),
@@ -114,9 +120,31 @@ def _copies(manifest: Manifest) -> Result:
         found[name] = float(np.mean(sets[len(manifest) :] == sets[list(rows)]))
         truth = np.concatenate([groups, groups[list(rows)]])
         false += len(set(zip(sets, truth, strict=True))) - len(set(sets))
-    pairs, patients = duplicate_pairs(manifest), patient_numbers(manifest)
-    across = int((patients[pairs["first"]] != patients[pairs["second"]]).sum())
-    return {"images": len(manifest), "found": found, "false": false, "across": across}
+    return {"images": len(manifest), "found": found, "false": false}
+
+
+def _recorded(manifest: Manifest) -> Result:
+    """What the copies that a recorded run's folds overlooked mean for its test scores."""
+    name = {"octdl": "octdl/federated", "deepdrid": "deepdrid/m3", "idrid": "lesions/m3"}
+    run = load_run(results_folder() / name[manifest.name])
+    table = run.predictions.set_index("id").loc[manifest.ids].reset_index()
+    today = cohort_table(manifest, settings_for("full"))
+    files, pairs = manifest.photographs, duplicate_pairs(manifest.photographs)
+    rows = np.asarray(files.table.get("eye", files.table.index))
+    first, second = rows[pairs["first"]], rows[pairs["second"]]
+    apart = {
+        key: table[key].to_numpy()[first] != table[key].to_numpy()[second]
+        for key in ("group", "fold")
+    }
+    crossing = table["fold"].groupby(today["group"]).transform("nunique") > 1
+    scores = [score(*labels_and_chances(own)) for own in (table, table[~crossing])]
+    return {
+        "new": int(apart["group"].sum()),
+        "crossing": int(apart["fold"].sum()),
+        "moved": int((today["fold"] != table["fold"]).sum()),
+        "left_out": int(crossing.sum()),
+        **{key: [own[key] for own in scores] for key in ("accuracy", "macro_f1")},
+    }
 
 
 def _pages(manifest: Manifest) -> Result:

@@ -67,10 +67,25 @@ def _checks(checks: Result) -> dict[str, str]:
     kinds = {"oct": "OCT", "fundus": "Fundus", "other": "Other"}
     return {
         "copies": f"{_table(header, found)}\n\n{on_pages}",
+        "recorded": _recorded_folds(checks["recorded"]),
         "crops": _table(["Framing", *crops], lost),
         "views": _counts("DeepDRiD's pairs", faults, checks["views"]),
         "kinds": _counts("Images", kinds, checks["kinds"]),
     }
+
+
+def _recorded_folds(sets: Result) -> str:
+    titles = {
+        "new": "Pairs that the recorded runs' groups didn't link",
+        "crossing": "Those that crossed their folds",
+        "moved": "Images that have changed folds",
+        "left_out": "Images in the groups that crossed",
+    }
+    rows = [[title, *(own[key] for own in sets.values())] for key, title in titles.items()]
+    for key, title in {"accuracy": "accuracy", "macro_f1": "macro-F1"}.items():
+        both = (_listed(own[key]) for own in sets.values())
+        rows.append([f"The README's test {title}, with and without those images", *both])
+    return _table(["", *sets], rows)
 
 
 def _counts(title: str, headers: dict[str, str], rows: Result) -> str:

@@ -41,6 +41,7 @@ parts:
       - file: manual/install
       - file: manual/data
       - file: manual/own-data
+      - file: manual/checks
       - file: manual/parameters
       - file: manual/runs
       - file: manual/results

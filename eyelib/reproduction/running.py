@@ -13,6 +13,7 @@ from eyelib.data.catalogue import load_dataset
 from eyelib.data.groups import find_groups
 from eyelib.data.manifest import Manifest
 from eyelib.errors import EyelibError, bullet_list
+from eyelib.experiments.cohort import cohort_table
 from eyelib.experiments.federated_deit import train
 from eyelib.experiments.map_study import record_map_scores
 from eyelib.experiments.running import Trained
@@ -86,6 +87,7 @@ class Reproduction:
         _refuse_a_mixture(recorded, manifest, settings)
         if fold in recorded_folds(recorded):
             return f"{name}, fold {fold}: recorded already"
+        _refuse_other_folds(recorded, manifest, settings)
         folder = self.home / "runs" / "reproduce" / name / f"fold-{fold}"
         trained: Trained
         boxes, measure = None, "macro_f1"
@@ -137,6 +139,19 @@ def _refuse_a_mixture(
                 f"{recorded} holds a different run, and was left as it is. Add `--into FOLDER` to "
                 f"record yours beside it. To replace it, delete it and its runs in runs/reproduce."
                 + bullet_list(differences)
+            )
+
+
+def _refuse_other_folds(
+    recorded: Path, manifest: Manifest, settings: Settings | TwoViewSettings
+) -> None:
+    """Folds of two different splits would test some images twice, and others never."""
+    cohort = cohort_table(manifest, settings)
+    for fold, run in recorded_folds(recorded).items():
+        if set(run.predictions["id"]) != set(cohort["id"][cohort["fold"] == fold]):
+            raise EyelibError(
+                f"{recorded} holds folds of an earlier split of {manifest.name}, and was left as "
+                "it is. Add `--into FOLDER` to record all five anew."
             )
 
 
