@@ -49,6 +49,8 @@ ALTERATIONS: dict[str, Change] = {
     "3% cropped from each side": cropped(0.03, 0.03, 0.03, 0.03),
     "10% cropped from each side": cropped(0.1, 0.1, 0.1, 0.1),
     "10% cropped from one side": cropped(0.1, 0, 0, 0),
+    "shifted 10% each way": cropped(-0.1, -0.1, 0.1, 0.1),
+    "padded to a square": lambda image: ImageOps.pad(image, (640, 640)),
     "mirrored, turned 4° and cropped": lambda image: cropped(0.02, 0.04, 0.05, 0.03)(
         ImageOps.mirror(image).rotate(4, SMOOTH)
     ),

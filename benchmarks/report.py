@@ -59,7 +59,7 @@ def _checks(checks: Result) -> dict[str, str]:
     header = ["The copy was", *(f"{name} ({own['images']:,})" for name, own in copies.items())]
     on_pages = (
         f"One scan from each of OCTDL's {pages['scans']} groups, printed on each of "
-        f"{pages['layouts']} report pages, gave {pages['false']} false joins in all."
+        f"{pages['layouts']} report pages, gave {pages['false']} joins in all."
     )
     lost = [[name, *(f"{own[name]:.1%}" for own in crops.values())] for name in crops["IDRiD"]]
     faults = {"swapped": "Swapped", "different eyes": "Different eyes"}

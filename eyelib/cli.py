@@ -294,8 +294,8 @@ def _predict(chosen: argparse.Namespace) -> None:
         "These can't be read, so their rows have no answer. Mend them and predict again:": (
             done.unreadable
         ),
-        "These rows have no answer, which would mean nothing. If you have looked at them and "
-        "disagree, add `--answer-all`:": done.refused,
+        "The model can't judge these, so their rows have no answer. If you have looked at them "
+        "and disagree, add `--answer-all`:": done.refused,
     }
     if lists := [why + bullet_list(names) for why, names in unanswered.items() if names]:
         raise EyelibError("\n\n".join(lists))

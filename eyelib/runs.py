@@ -253,6 +253,10 @@ def own_record(folder: Path, identity: dict[str, dict[str, Any]]) -> dict[str, A
         if record[section].get(name) != value
     ]
     if differences:
+        if all(line.startswith("data") for line in differences):
+            differences.append(
+                "If the files are the same, their patients or copies were read otherwise"
+            )
         raise EyelibError(
             f"{folder} holds a run with other settings or data, and was left as it is. "
             f"Choose another `out`, or match that run:{bullet_list(differences)}"

@@ -18,6 +18,7 @@ from eyelib.data.tables import EXCEL_SUFFIXES, TEXT_SUFFIXES, read_manifest
 from eyelib.errors import EyelibError
 from eyelib.runs import RECORD, Run
 
+PASSED_ON = {"bits", "surround", "views"}  # from a description to each of its rows
 TABLES = (*TEXT_SUFFIXES, *EXCEL_SUFFIXES, *SUFFIXES, ".xls", ".ods", ".numbers")
 
 
@@ -52,7 +53,8 @@ def _read(name: str, run: Run, two_views: bool) -> tuple[pd.DataFrame, list[Prob
     if (path / RECORD).exists():
         raise EyelibError(f"{name} is a run, and not images. `eyelib predict` takes one run.")
     if path.is_file() and path.suffix.lower() not in TABLES:
-        return pd.DataFrame({"id": [name], "image": [str(path.resolve())]}), []
+        about = described(path)[1].model_dump(include=PASSED_ON, exclude_unset=True)
+        return pd.DataFrame({"id": [name], "image": [str(path.resolve())], **about}), []
     source, stated = described(path.resolve())
     if source == path.resolve() and (misnamed := nearly_named(source)):
         raise DataError(source, misnamed)
@@ -61,9 +63,7 @@ def _read(name: str, run: Run, two_views: bool) -> tuple[pd.DataFrame, list[Prob
         table["id"] = f"{name.rstrip('/')}/" * path.is_dir() + table["image"]
     else:
         table, passed_over = _of_table(source, stated, run)
-    table = table.assign(
-        **stated.model_dump(include={"bits", "surround", "views"}, exclude_unset=True)
-    )
+    table = table.assign(**stated.model_dump(include=PASSED_ON, exclude_unset=True))
     return _rooted(table, source if source.is_dir() else source.parent), passed_over
 
 
@@ -119,5 +119,5 @@ def _rooted(table: pd.DataFrame, root: Path) -> pd.DataFrame:
     paths = {
         v: [str(root / name) if name else "" for name in table[v]] for v in table.filter(VIEWS)
     }
-    kept = ["id", *VIEWS, "label", "bits", "surround", "views", *PLACES, "disc_shift"]
+    kept = ["id", *VIEWS, "label", *PASSED_ON, *PLACES, "disc_shift"]
     return table.assign(**paths).filter(kept)

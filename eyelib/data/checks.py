@@ -20,6 +20,7 @@ from eyelib.data.splits import FEWEST_GROUPS, part_named
 
 # Such as #N/A, #REF! and #DIV/0!, in any language, and LibreOffice's Err:502
 SPREADSHEET_ERROR = r"#(?:N/[AD]|NV|N/B|[^\W\d][^ ]*[!?]|[¡¿][^ ]*|#{2,})|Err:\d{3}"
+AROUND_AN_ID = r"^(?:p|pt|patient|id)[\W_]*(?=\d)|(?<=\d)[\W_]*(?:v|visit)[\W_]*\d+\s*$"
 MOST_JOINED = 8  # names in one line
 
 
@@ -153,9 +154,10 @@ def of_a_split(
 
 
 def joined_ids(ids: pd.Series) -> pd.Series:
-    """Each id, as the first that differs from it only in zeros, punctuation, capitals or an eye."""
+    """Each id, as the first that differs from it only in form, or by an eye or a visit."""
     distinct = pd.Series(ids.unique(), dtype=str)
     bare = eye_marks(distinct)[0].str.casefold().str.replace(r"^(\d+)[.,]0+$", r"\1", regex=True)
+    bare = bare.str.replace(AROUND_AN_ID, "", regex=True)
     zeros, marks = r"(?<!\d)0+(?=\d)", r"[\W_]"
     pairs = []
     for one, other in ((zeros, marks), (marks, zeros)):  # 1-02 is like 1-2, and like 102
@@ -174,7 +176,7 @@ def _spellings(rows: pd.DataFrame, column: str) -> Iterator[Problem]:
 
 def _similar_ids(rows: pd.DataFrame) -> Iterator[Problem]:
     kind = (
-        "These patient ids differ only in zeros, punctuation or the mark of an eye. In the "
+        "These patient ids differ only in zeros, punctuation, a prefix, an eye or a visit. In the "
         "description, say `similar_ids: same person` or `similar_ids: different people`."
     )
     distinct = rows.drop_duplicates("patient")

@@ -1,32 +1,29 @@
 """Read a user's folder of class folders, and make sure that its top folders are classes."""
 
 import re
-from collections.abc import Iterator
 from pathlib import Path
 
 import pandas as pd
 
 from eyelib.data.description import Description, clean
 from eyelib.data.folders import images_under, subfolders
-from eyelib.data.patients import ALONE, DATE, PATIENT_PREFIX, VIEW
-from eyelib.data.patterns import EYE
 from eyelib.data.problems import DataError, Problem
-from eyelib.data.splits import PART_OF_NAME, part_named
+from eyelib.data.splits import part_named
 
-# A folder's name may be a patient's, so names count as classes only if some look like these.
+# A folder's name may be a patient's, so only names made of such words are classes on trust.
 FINDING = re.compile(
-    r"(?i)normal|health|sick|\bill\b|disease|patholog|control|positive|negative|benign|malignant"
-    r"|none|mild|moderate|severe|prolif|advanced|early|intermediate|refer|grad|stage|class|level"
-    r"|retin|macul|glauc|cataract|drusen|edema|myop|diabet|hypertens|occlusion|membrane|atroph"
-    r"|neovasc|ha?emorrh|exudat|papill|pteryg|detach|pathy|itis\b|osis\b|oma\b|other"
-    r"|\b(no|yes|wet|dry|good|bad|poor|hole|scar|disc|amd|armd|dme|cnv|erm|csr|csc|n?pdr|dr)\b"
+    r"(?i).*(normal|health|disease|patholog|control|positive|negative|benign|malignant|prolif"
+    r"|referr?able|grad(e|able)|retin|macul|glauc|cataract|drusen|edema|myop|diabet|hypertens"
+    r"|occlusion|membrane|atroph|neovasc|emorrh|exudat|papill|pteryg|detach|pathy|itis$).*"
+    r"|sick|ill|well|none|mild|moderate|severe|advanced|early|late|intermediate|others?|hole|scar"
+    r"|wet|dry|good|bad|poor|yes|no|na|pos|neg|cases?|suspect|(stage|class|level)\d?|(ar|[nd])?amd"
+    r"|armd|dme|cnv|erm|cscr?|csr|n?pdr|n?dr|[bc]?r[av]o|vid|vmt|mh|ga|ped|pcv|rop|rp|[nr]?rg"
 )
-CODE = re.compile(r"[A-Z]{1,4}|[a-z]{1,2}|[A-Za-z]?\d{1,2}|[\W\d]+")  # such as RVO, b or R2
-NO_CLASS = re.compile(
-    r"(?i)\d{4}|\^|\b(clinic|hospital|site|cent(re|er)|fold|split|part|batch|holdout|external"
-    rf"|internal|train\w*|test\w*|val|valid\w*|dev|eval)(\b|\d)|^({EYE})$"
+QUALIFIER = re.compile(
+    r"(?i)[a-z]|[rm]?\d{1,3}|non?|not|with|without|and|or|age|related|degeneration|central|serous"
+    r"|branch|vein|artery|optic|disc|choroidal|geographic|pigmentosa|interface|eyes?|colou?r|fundus"
 )
-MOST_CLASSES = 20  # that are taken on trust
+MOST_CODES = 6  # classes that are named only by a letter or a number
 REMEDY = (
     "If they are the classes, list them in the description, as in `classes: [healthy, ill]`. If "
     'not, state the layout, as in `pattern: "{site}/{label}/*"`, with `{split}` or `{patient}` '
@@ -63,48 +60,50 @@ def read_class_folders(
             kind = "These folders hold no images. Fill them, or move them away."
             problems.append(Problem(kind, detail=place.as_posix()))
     rows["label"] = [clean(path[depth]) for path in paths]
-    if parts and stated.columns.get("split") != []:
-        rows["split"] = [path[0] for path in paths]
-    if len(rows) and not (stated.classes or stated.grades):
-        below = pd.Series([path[depth + 1 :] for path in paths], rows.index)
-        if doubts := list(_doubts(rows["label"], below, bool(stated.pattern))):
-            raise DataError(root, [*doubts, *problems])
+    parted = [path[0] for path in paths] if parts else []
+    below = [path[depth + 1 :] for path in paths]
+    if not parts and below and all(own[1:] and part_named(own[0]) for own in below):
+        parted, below = [own[0] for own in below], [own[1:] for own in below]
+    if parted and stated.columns.get("split") != []:
+        rows["split"] = parted
+    vouched = stated.classes or stated.grades
+    if len(rows) and not vouched and (doubts := _doubts(rows["label"], [own[0] for own in below])):
+        raise DataError(root, [*doubts, *problems])
     return rows, problems, passed_over
 
 
-def _doubts(labels: pd.Series, below: pd.Series, patterned: bool) -> Iterator[Problem]:
-    """Signs that the top folders are clinics, parts of a split or patients."""
+def _doubts(labels: pd.Series, inside: list[str]) -> list[Problem]:
+    """Signs that the top folders are clinics, parts of a split or patients.
+
+    `inside` holds the name of the folder or file just under each image's top folder.
+    """
     names = sorted(set(labels))
-    spaced = [re.sub(r"[_.-]", " ", name) for name in names]
-    odd = [
+    own = {word.casefold() for name in names for word in _words(name)}
+    # A relabelled scan keeps its old name, so the classes' own words don't count.
+    findings = pd.Series(
+        [
+            " ".join(w for w in _words(name) if FINDING.fullmatch(w) and w.casefold() not in own)
+            for name in inside
+        ],
+        labels.index,
+    )
+    spread = labels[findings != ""].groupby(findings).nunique()
+    codes = [name for name in names if not any(map(FINDING.fullmatch, _words(name)))]
+    numbered = [name for name in codes if re.search(r"\d\d", name)]
+    strange = [
         name
-        for name, words in zip(names, spaced, strict=True)
-        if NO_CLASS.search(words) or PATIENT_PREFIX.match(name)
+        for name in names
+        if not all(FINDING.fullmatch(word) or QUALIFIER.fullmatch(word) for word in _words(name))
     ]
-    if len(numbered := [name for name in names if re.search(r"\d{3}", name)]) > 1:
-        odd = numbered
-    known = sum(bool(FINDING.search(words) or CODE.fullmatch(words)) for words in spaced)
-    coded = sum(bool(CODE.fullmatch(words)) for words in spaced)
-    reason, shown = "", names
-    if odd:
-        reason, shown = "they are named like patients, clinics, eyes or parts of a split", odd
-    elif not patterned and (shared := _shared_words(labels, below)):
-        reason, shown = "the same names recur inside them, which may be the classes", shared
-    elif known < len(names) / 2 or len(names) > MOST_CLASSES or coded > MOST_CLASSES / 2:
-        reason = "their names don't look like findings or grades, or are too many"
+    if len(spread) > 1 and spread.max() > 1:
+        reason, shown = "findings recur inside them, which may be the classes", list(spread.index)
+    elif shown := strange or (codes if len(codes) > MOST_CODES or numbered[1:] else []):
+        reason = "eyelib doesn't know these names as findings or grades"
+    else:
+        return []
     kind = f"The top folders may not be classes: {reason}. {REMEDY}"
-    yield from (Problem(kind, detail=name) for name in shown if reason)
+    return [Problem(kind, detail=name) for name in shown]
 
 
-def _shared_words(labels: pd.Series, below: pd.Series) -> list[str]:
-    """A few names of subfolders, or findings in files' names, that cut across the top folders."""
-    first = below.str[0].astype(str)
-    leading = first.str.extract(r"^([^\W\d_]+)[\W_]")[0].fillna("")
-    findings = leading.where([bool(FINDING.search(word) or word.isupper()) for word in leading], "")
-    words = first.where(below.str.len() > 1, findings.replace(["IMG", "DSC", "OCT"], ""))
-    expected = ALONE.format(f"{EYE}|[lr]|{VIEW}|images?") + f"|{DATE}"
-    words = words[[bool(word) and not re.search(expected, word) for word in words]]
-    own = {label.casefold() for label in labels} - set(PART_OF_NAME)
-    words = words[~words.str.casefold().isin(own)]  # a relabelled scan keeps its old name
-    spread = labels.groupby(words).nunique()
-    return sorted(spread.index) if 1 < len(spread) <= 10 and spread.max() > 1 else []
+def _words(name: str) -> list[str]:
+    return re.findall(r"[^\W_]+", name)

@@ -6,8 +6,7 @@ from typing import get_args
 
 import pandas as pd
 
-from eyelib.data.description import Column, Description, clean
-from eyelib.data.patients import DATE
+from eyelib.data.description import Column, Description, as_yaml, clean
 from eyelib.data.problems import Problem
 
 VIEWS = ("image", "macula", "disc")
@@ -24,7 +23,13 @@ LOOKALIKES = {
 }
 MEASURES = (
     r"\b(age|sex|gender|years?|width|he?ight|size|grade|level|score|quality|iop|thickness"
+    r"|b?c?va|acuity|c[sm]t|hba1c|bmi|weight|duration|time|date|dob|lesions?"
     r"|notes?|comments?|keywords?|diagnos\w+)\b"
+)
+# Decimals, acuities, times, dates and sentences
+NO_ID = (
+    r"-?\d+[.,]\d+|(6|20)/\d+|\d\d?:\d\d.*|(19|20)\d\d[-/.]\d\d?[-/.]\d\d?\b.*"
+    r"|\d\d?[-/.]\d\d?[-/.](19|20)?\d\d\b.*|(\S+ ){4}.*"
 )
 
 
@@ -69,7 +74,7 @@ def rows_and_others(
 ) -> tuple[pd.DataFrame, pd.DataFrame]:
     """A row for each image or pair of views, under eyelib's names; and the unread columns.
 
-    A row of `cells` that holds both eyes becomes two rows of one patient.
+    A row of `cells` that holds both eyes becomes two rows with the same `where`.
     """
     eyes = max(len(places.get(view, [])) for view in VIEWS)
     ignored = {_plain(title) for title in stated.ignore}
@@ -82,8 +87,6 @@ def rows_and_others(
         shared["label"] = _from_one_hot(cells[hot].set_axis([header[at] for at in hot], axis=1))
     elif "label" not in places and is_one_hot(others):
         shared["label"], others = _from_one_hot(others), others.iloc[:, :0]
-    if eyes > 1 and "patient" not in places:
-        shared["patient"] = shared["where"]
     tables = []
     for eye in range(eyes):
         table = pd.DataFrame(shared, cells.index, dtype=str)
@@ -108,9 +111,13 @@ def unclaimed_columns(
     """Columns that may give a patient, a site or a split, where the table has no such column."""
     for column, pattern in LOOKALIKES.items():
         for header, cells in [] if column in [*rows, *stated.columns] else others.items():
-            named = re.search(pattern, _plain(header)) and not re.search(MEASURES, _plain(header))
+            varied = not (cells.nunique() == 1 < len(cells) and column == "patient")
+            flags = cells.str.casefold().isin(ONE_HOT).all() and column == "site"
+            named = (
+                re.search(pattern, _plain(header)) and varied and not (flags or _measures(header))
+            )
             if named or (column == "patient" and _looks_like_ids(header, cells)):
-                advice = f"say so with `columns: {{{column}: {header}}}`"
+                advice = f"say so with `columns: {{{column}: {as_yaml(header)}}}`"
                 yield Problem(
                     f"The column '{header}' may give the {column}. In the description, "
                     + (advice if header else "name it once it has a header")
@@ -118,12 +125,17 @@ def unclaimed_columns(
                 )
 
 
+def _measures(header: str) -> bool:
+    """Whether a header such as `Patient age` is of a measurement, and not of an id."""
+    plain = _plain(header)
+    return bool(re.search(MEASURES, plain)) and not re.search(r"\b(id|mrn|name)\b", plain)
+
+
 def _looks_like_ids(header: str, cells: pd.Series) -> bool:
     """Whether many short values each cover a few rows, and are neither measurements nor dates."""
     cells = cells[cells != ""]
-    measured = cells.str.fullmatch(r"-?\d+[.,]\d+|\d+[-/.]\d+[-/.]\d{4}|(\S+ ){4}.*")
-    dated = cells.map(lambda cell: bool(re.match(DATE, cell)))
-    if re.search(MEASURES, _plain(header)) or (measured | dated).mean() > 0.5:
+    cells = cells.str.replace(r"^(\d+)\.0$", r"\1", regex=True)  # as pandas writes whole numbers
+    if _measures(header) or cells.str.fullmatch(NO_ID).mean() > 0.5:
         return False
     if cells.str.fullmatch(r"\d+").all():
         numbers = cells.astype(float)

@@ -51,6 +51,8 @@ class Digest(NamedTuple):
 
 _SLIGHT = [
     *(Pose(degrees) for degrees in (0, -2.5, 2.5, -5, 5, -8.5, 8.5, -12, 12, -16, 16)),
+    *(Pose(way * 3, 0.97, 0.9) for way in (-1, 1)),  # these undo a turn into a larger frame
+    *(Pose(way * 5.5, 0.95, 0.8) for way in (-1, 1)),
     *(Pose(0, side, side) for side in (0.91, 0.82)),
     *(Pose(0, 0.92, 0.92, x, y) for x in (-0.04, 0.04) for y in (-0.04, 0.04)),
     *(Pose(width=0.9, x=x) for x in (-0.05, 0.05)),
@@ -61,13 +63,18 @@ POSES = [pose._replace(mirror=mirror) for pose in _SLIGHT for mirror in (1, -1)]
 
 
 def for_comparing(image: Image.Image) -> tuple[np.ndarray, float]:
-    """An image as `copy_pairs` takes it, and its aspect. Of a printed page, only its pictures."""
+    """An image as `copy_pairs` takes it, and its aspect. Of a printed page, only its pictures.
+
+    Plain bars along its sides go too.
+    """
     grey = image.convert("L")
     # Without blending, paper stays exactly one shade, and a scan's dark noise doesn't.
     page = np.asarray(grey.resize((2 * SIDE,) * 2, Image.Resampling.NEAREST))
     if (pictures := _pictures_on(page)) is not None:
         mask = Image.fromarray(pictures).resize(grey.size, Image.Resampling.NEAREST)
         grey = Image.composite(grey, Image.new("L", grey.size), mask).crop(mask.getbbox())
+    elif any(bars := [_bar(side) for side in (page.T, page, page.T[::-1], page[::-1])]):
+        grey = grey.crop(tuple(np.abs(np.array([0, 0, 1, 1]) - bars) * (grey.size * 2)))
     return np.asarray(grey.resize((SIDE, SIDE), Image.Resampling.BICUBIC)), grey.width / grey.height
 
 
@@ -176,6 +183,16 @@ def _pictures_on(page: np.ndarray) -> np.ndarray | None:
         return None
     kept = np.isin(shapes, 1 + np.flatnonzero(large)).view(np.uint8)
     return cv2.morphologyEx(kept, cv2.MORPH_CLOSE, np.ones((15, 15), np.uint8)).astype(bool)
+
+
+def _bar(page: np.ndarray) -> float:
+    """The share of the height that a plain bar at the top takes, as padding or a shift leaves."""
+    if np.ptp(page[0]) > 4:
+        return 0
+    inked = (np.abs(page[: len(page) // 2].astype(np.int16) - page[0, 0]) > 4).mean(axis=1)
+    ends = int(np.argmax(inked > 0.5))
+    # A retina under a black vitreous begins gradually, and a picture all at once.
+    return ends / len(page) if ends > 3 and inked[: ends - 3].max() < 0.02 else 0
 
 
 def _clashing(one: np.ndarray, other: np.ndarray) -> float:

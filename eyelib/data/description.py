@@ -1,5 +1,6 @@
 """The facts about a user's data that its files can't give: a small YAML file beside them."""
 
+import json
 import re
 import unicodedata
 from collections.abc import Sequence
@@ -33,6 +34,11 @@ def clean(text: str) -> str:
     """Text without stray spaces or invisible marks, and with each accent written in one way."""
     text = re.sub("[\u00ad\u200b\u200e\u200f\u202a-\u202e\u2060\ufeff]", "", text)
     return unicodedata.normalize("NFC", " ".join(text.split()))
+
+
+def as_yaml(text: str) -> str:
+    """`text` as a user can paste it into a description: in quotes, unless it is plain words."""
+    return text if re.fullmatch(r"\w[\w -]*", text) else json.dumps(text, ensure_ascii=False)
 
 
 def _listed(value: object) -> object:

@@ -142,6 +142,7 @@ def _by_bits(values: np.ndarray, file: "Dataset", bits: int) -> np.ndarray:
         used = max(8, int(values.max()).bit_length())
         raise DicomError(
             f"it uses {used} of its {stored} bits and states no window, so it would be nearly "
-            f"black; write `bits: {used}` in the description"
+            f"black; write `bits: {used}` in a description: NAME.yml, beside the file, folder "
+            "or table NAME"
         )
     return shares

@@ -14,8 +14,9 @@ ALTERED = (
 )
 ROBOFLOW = re.compile(r"(?i)(?:[_-](?:jpe?g|png|bmp|tiff?))?\.rf\.[0-9a-z]{16,}")
 AUGMENTOR = re.compile(r"^.*_original_(.+)\.\w+_[0-9a-f-]{36}$")
+KERAS = re.compile(r"(?i)^((?:aug[a-z]*)?_\d+)_\d{3,7}$")  # the source's index, a random number
 SUFFIXES = re.compile(rf"(?i)(?:[ _-]+(?:{ALTERED})(?:[ _-]*\d{{1,4}}| \(\d+\))?)+$")
-PREFIXES = re.compile(rf"(?i)^(?:(?:copy of|{ALTERED})\d*[ _-]+(?:\d{{1,2}}_(?=.*\d))?)+")
+PREFIXES = re.compile(rf"(?i)^(?:(?:copy of|{ALTERED})\d*[ _-]+(?:\d{{1,2}}_(?=[a-z].*\d))?)+")
 MOST_COPIES = 50  # more files of one name, such as "image", are from many sources
 
 
@@ -26,6 +27,8 @@ def without_extension(name: str) -> str:
 
 def source_name(stem: str) -> str:
     """`eye3` for `eye3_jpg.rf.<hash>`, `eye3_flip` or `aug_eye3`, and any other stem as it is."""
+    if indexed := KERAS.match(stem):
+        return indexed[1]
     stem = AUGMENTOR.sub(r"\1", ROBOFLOW.sub("", stem))
     bare = PREFIXES.sub("", SUFFIXES.sub("", stem))
     return bare if re.search(r"\d", bare) else stem  # in `scan_crop_7`, the 7 names the scan

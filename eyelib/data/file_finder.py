@@ -38,6 +38,8 @@ class FileFinder:
         found = [self._in_place(cell) if cell else [] for cell in typed]
         if not any(found):
             found = [self._below(cell) if cell else [] for cell in typed]
+        if not any(found):  # the cells' folders are those of another layout, or computer
+            found = [self._below(cell.rpartition("/")[2]) if cell else [] for cell in typed]
         return [sorted(map(self.name_of, files)) for files in found]
 
     def name_of(self, file: Path) -> str:

@@ -190,7 +190,9 @@ def _draw(outline: Outline, size: tuple[int, int]) -> Image.Image:
         corners = np.where(framed, SEARCH_SIZE * (hull > 1), hull + RIM / 2 * (centre - hull))
         pen.polygon((corners * scale).ravel().tolist(), fill=1)
     else:
-        corners = np.concatenate([(centre + way * radii * (1 - RIM)) * scale for way in (-1, 1)])
+        # A fundus that is small in its frame is measured coarsely, and comes out small already.
+        kept = 1 - RIM * min(1, radii.max() / (0.4 * SEARCH_SIZE))
+        corners = np.concatenate([(centre + way * radii * kept) * scale for way in (-1, 1)])
         pen.ellipse(corners.tolist(), fill=1)
     for a, b, c in cuts:  # the outline may reach into the padding beyond, where text may be
         start = (c + 0.5) * np.array([a, b])

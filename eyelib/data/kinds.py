@@ -73,9 +73,14 @@ def _is_oct(grey: np.ndarray) -> bool:
     ridges = ridges[:, banded] / heights[banded]  # each column now peaks at 1
     top, bottom = (ridges > 0.35).argmax(axis=0), SIDE - (ridges > 0.35)[::-1].argmax(axis=0)
     middle = np.arange(SIDE) @ ridges**2 / (ridges**2).sum(axis=0)
-    texture = np.abs(grey - cv2.blur(grey, (5, 5))) / (grey + 10)
-    if np.median(texture[:, banded][ridges > 0.5]) < 0.032:
+    texture = np.abs(grey - cv2.blur(grey, (5, 5)))[:, banded] / heights[banded]
+    if np.median(texture[ridges > 0.5]) < 0.055:
         return False
+    if (ridges > 0.8).sum() > 0.65 * (ridges > 0.35).sum():  # a bar, with no layers in it
+        return False
+    peaks = grey[smooth.argmax(axis=0), np.arange(SIDE)][banded] / heights[banded]
+    if np.abs(np.diff(peaks)).mean() > 0.2 and (grey < grey.min() + 2).mean() > 0.7:
+        return False  # lettering, on an empty ground
     strays = np.array(
         [
             np.median(bottom - top) / 47,  # thick

@@ -7,7 +7,7 @@ from pathlib import Path
 import pandas as pd
 
 from eyelib.data.columns import VIEWS
-from eyelib.data.description import Description
+from eyelib.data.description import Description, as_yaml
 from eyelib.data.file_finder import FileFinder
 from eyelib.data.folders import IMAGE_SUFFIXES, is_stray
 from eyelib.data.problems import DataError, Problem
@@ -82,5 +82,5 @@ def _unread_image_columns(
                 f"The column '{header}' names images too, which would be passed over. If a row "
                 "holds both eyes, give two of each in the description, as in `columns: {image: "
                 "[Left, Right], label: [Left grade, Right grade]}`, or write a row for each eye. "
-                f"Otherwise say `ignore: [{header}]`."
+                f"Otherwise say `ignore: [{as_yaml(header)}]`."
             )

@@ -3,6 +3,7 @@
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 
 from eyelib.cache import forget_earlier
@@ -10,6 +11,7 @@ from eyelib.data import checks, picture_checks
 from eyelib.data.boxes import EDGES, read_yolo, yolo_edges
 from eyelib.data.class_folders import read_class_folders
 from eyelib.data.columns import FILE_COLUMNS, ONE_HOT, PLACES, unclaimed_columns
+from eyelib.data.copies import chained, linked
 from eyelib.data.description import (
     Description,
     clean,
@@ -70,11 +72,8 @@ def _read(path: Path, source: Path, stated: Description) -> Manifest:
         )
         raise DataError(source, [Problem(empty), *problems])
     usable = checks.usable(rows, views, root)
-    if "patient" not in [*rows, *stated.columns] and usable.any():
-        patients, doubts = read_patients(rows[usable], views[0])
-        problems += doubts
-        if patients is not None:
-            rows = rows.assign(patient=patients).fillna({"patient": rows[views[0]]})
+    if "patient" not in rows:
+        rows = _with_patients(rows, usable, views[0], stated, problems)
     if "patient" in rows and stated.similar_ids == "same person":
         rows = rows.assign(patient=checks.joined_ids(rows["patient"]))
     problems += checks.of_cells(rows, views, root, stated)
@@ -164,7 +163,29 @@ def _with_pattern(source: Path, rows: pd.DataFrame, view: str, pattern: str) -> 
     if len(strays := rows[(fields == "").any(axis=1)]):
         kind = "These paths don't fit the description's `pattern`. Mend it, or rename the files."
         raise DataError(source, [Problem(kind, *row) for row in strays[["where", view]].to_numpy()])
-    return rows.join(fields)
+    rows = rows.join(fields)
+    if "patient" in fields and rows["patient"].str.casefold().equals(rows["label"].str.casefold()):
+        kind = "The description's `pattern` takes the classes for patients. Mend it."
+        raise DataError(source, [Problem(kind)])
+    return rows
+
+
+def _with_patients(
+    rows: pd.DataFrame, usable: pd.Series, view: str, stated: Description, problems: list[Problem]
+) -> pd.DataFrame:
+    """`rows`, with whatever patients their paths give. Two eyes from one row are one person's."""
+    patients = None
+    if "patient" not in stated.columns and usable.any():
+        patients, doubts = read_patients(rows[usable], view)
+        problems += doubts
+    both_eyes = any(headers[1:] for headers in stated.columns.values())
+    if patients is None:
+        return rows.assign(patient=rows["where"]) if both_eyes else rows
+    patients = patients.reindex(rows.index).fillna(rows[view])
+    if both_eyes:
+        links = [chained(pd.factorize(own)[0]) for own in (patients, rows["where"])]
+        patients = patients.groupby(linked(len(rows), np.concatenate(links))).transform("first")
+    return rows.assign(patient=patients)
 
 
 def _in_order(rows: pd.DataFrame) -> pd.DataFrame:

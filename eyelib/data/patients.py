@@ -29,8 +29,8 @@ VIEW = "macula|fovea|disc|disk|onh"
 PATIENT_PREFIX = re.compile(r"(?i)(?:p|pt|pat|patient|pid|id|sub|subj|subject|case|mrn)[ _#-]*\d")
 HASH = re.compile(r"(?i)[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}|\d+(?:\.\d+){5,}")
 REMEDY = (
-    'In the description, state how paths give the patient, as in `pattern: "*-{patient}-{n}"` or '
-    '`pattern: "{patient}/*"`, or that they don\'t with `columns: {patient: ""}`.'
+    'In the description, state how paths give the patient, as in `pattern: "{patient}_*"`, '
+    '`"*-{patient}-{n}"` or `"{patient}/*"`, or say that they don\'t with `columns: {patient: ""}`.'
 )
 EXAMPLES = 8
 
@@ -58,6 +58,7 @@ def read_patients(rows: pd.DataFrame, view: str) -> tuple[pd.Series | None, list
 
 def eye_marks(texts: pd.Series) -> tuple[pd.Series, pd.Series]:
     """Each text without its mark of an eye, and that eye: "left", "right" or ""."""
+    texts = texts.str.replace(r"(?<=[a-z])(?=O[DS]|Left|Right)", " ", regex=True)  # SmithOD
     lone = texts.str.extract(ALONE.format("([lr])"))[0].str.lower()
     # A lone letter is an eye only as a habit of the whole set: R017 may be a record's number.
     habit = lone.notna().mean() >= 0.5 and lone.nunique() == 2
@@ -78,12 +79,10 @@ def _from_folders(folders: pd.DataFrame, stems: pd.Series, rows: pd.DataFrame) -
             continue
         if (ids == "").any():
             raise Doubt("only some files lie in such folders", ids == "")
+        _refuse_visits(ids)
         if not (ids.duplicated().any() or ids.str.match(PATIENT_PREFIX).all()):
             continue
-        numbers = ids.str.extract(r"^(\D*\d+)\D")[0]
-        if (shared := ids.groupby(numbers).transform("nunique") > 1).any():
-            raise Doubt("several folders begin with one id, as one person's visits would", shared)
-        _refuse_restarts(ids + eyes, rows)
+        _refuse_restarts(ids + eyes + eye_marks(stems)[1], rows)
         named = None
         with suppress(Doubt):  # the folders have settled what the names leave open
             named = _from_names(stems, folders, rows) if stems.is_unique else None
@@ -132,12 +131,9 @@ def _from_names(stems: pd.Series, folders: pd.DataFrame, rows: pd.DataFrame) -> 
     documented = bool((classed & (counts == 2)).all())  # <class>_<patient>_<n>
     # An exporter's copies of one source share a stem, and are no sign of a patient.
     sources = folder + "/" + stems
-    again = (sources.groupby(first).transform("nunique") > 1) & (first != "")
+    again = (sources.groupby(_plain(first)).transform("nunique") > 1) & (first != "")
     if not marked.any():
-        parts = stems.str.extract(ALONE.format(f"({'|'.join(PART_OF_NAME)})"))[0].fillna("")
-        place = folder + "/" + rows["label"] + parts + "/" + first
-        if (alike := (stems.groupby(place).transform("nunique") > 1) & (first != "")).any():
-            raise Doubt("they differ only in a word, which may be a name or a visit", alike)
+        _refuse_namesakes(first, stems, folders, rows)
         return None
     _refuse_later_ids(fields)
     if not (again & marked).any() and not documented:
@@ -156,9 +152,13 @@ def _from_names(stems: pd.Series, folders: pd.DataFrame, rows: pd.DataFrame) -> 
         raise Doubt(
             "one number follows different words, which may or may not be one person", shared
         )
-    lettered = first.groupby(first.str.replace(r"(?<=\d)\D$", "", regex=True)).transform("nunique")
-    if (lettered > 1).mean() > 0.25:
-        raise Doubt("many ids differ only in a last letter, which may be an eye", lettered > 1)
+    # A few ids with one more letter are people who were registered twice, or mere chance.
+    for ending, allowed in ((r"(?<=\d)\D$", 0.25), (r"(?<=\d)\D{2,}$", 0)):
+        alike = first.groupby(first.str.replace(ending, "", regex=True)).transform("nunique") > 1
+        if alike.mean() > allowed:
+            raise Doubt(
+                "ids differ only in their last letters, which may be an eye or a visit", alike
+            )
     _refuse_restarts(first + " " + eyes, rows)
     return first
 
@@ -220,6 +220,10 @@ def _fields(texts: pd.Series, keep_numbers: bool) -> tuple[pd.Series, pd.Series]
     return pd.Series(words, texts.index), pd.Series(fields, texts.index, dtype=object)
 
 
+def _plain(ids: pd.Series) -> pd.Series:
+    return ids.str.casefold().str.replace(r"(?<!\d)0+(?=\d)", "", regex=True)
+
+
 def _refuse_later_ids(fields: pd.Series) -> None:
     """After the patient, a field must be a counter or a serial number, and not another id."""
     for place in range(1, fields.str.len().max()):
@@ -230,6 +234,41 @@ def _refuse_later_ids(fields: pd.Series) -> None:
             rows = later.duplicated(keep=False).reindex(fields.index, fill_value=False)
             if rows.any():
                 raise Doubt("more than one of their fields could be the id", rows)
+
+
+def _refuse_visits(ids: pd.Series) -> None:
+    """Folders such as `7000-v2` or `230101-7000` would be one person's if a field were dropped."""
+    distinct = ids.drop_duplicates()
+    for kept in (r"^(\D*\d+)\D", r"^(.+)-[^-]+$", r"^[^-]+-(.+)$"):
+        keys = distinct.str.extract(kept)[0].fillna(distinct)
+        shared = keys.duplicated(keep=False)
+        # Some people share a surname, and all may share a prefix.
+        telling = shared.mean() > 0.25 or keys[shared].str.contains(r"\d").any()
+        if telling and keys.nunique() > max(2, len(keys) / 20):
+            reason = "several folders share an id, as one person's visits would"
+            raise Doubt(reason, ids.isin(distinct[shared]))
+
+
+def _refuse_namesakes(
+    first: pd.Series, stems: pd.Series, folders: pd.DataFrame, rows: pd.DataFrame
+) -> None:
+    """Names of one field are serial numbers, unless a number or a word in them recurs."""
+    known = rows.filter(["label", "site", "split"]).agg("/".join, axis=1)
+    parts = stems.str.extract(ALONE.format(f"({'|'.join(PART_OF_NAME)})"))[0].fillna("")
+    paths = pd.Series(["/".join(path) for path in folders.to_numpy()], rows.index) + "/" + stems
+    named = first != ""
+    if (alike := (paths.groupby([known, parts, first]).transform("nunique") > 1) & named).any():
+        raise Doubt("one number recurs under words or folders that may be names or visits", alike)
+    letters, digits = (first.str.extract(r"^(\D*)(\d*)")[group] for group in (0, 1))
+    # Each class or part may count from 1. Numbers that start elsewhere, and recur, are ids.
+    counted = (pd.to_numeric(digits, errors="coerce") <= 1).any()
+    if not counted and (again := (paths.groupby(stems).transform("nunique") > 1) & named).any():
+        raise Doubt("one file name is in several folders", again)
+    surnames = letters[(letters.str.len() > 2) & first.str.fullmatch(r"\D+\d{1,2}")]
+    if surnames.nunique() > 6 and surnames.duplicated().any():
+        raise Doubt(
+            "many words come with a small number, as surnames would", letters.isin(surnames)
+        )
 
 
 def _is_crowded(ids: pd.Series) -> bool:

@@ -17,7 +17,8 @@ from eyelib.data.view_pairs import FAULTS, VIEWS_VERSION, view_fault
 from eyelib.storage import digest
 
 SOME_PHOTOGRAPHS = 0.1  # the share of images that makes an unstated modality matter
-FALSE_ALARMS = 0.025  # of one kind, among DeepDRiD's pairs as published, at most
+# The share of each verdict in a sound table: somewhat over that in DeepDRiD as published
+USUAL_ALARMS = {"swapped": 0.025, "different eyes": 0.025, "same picture": 0.06}
 TRUST_THEM = "Mend them, or once you have looked, say `views: checked` in the description."
 
 
@@ -60,7 +61,7 @@ def of_pictures(manifest: Manifest, stated: Description) -> tuple[list[Problem],
         faults += _of_names(manifest)
         for fault, found in _of_pairs(manifest, seen).items():
             # A few alarms may be false ones. More than those explain is a mistake in the table.
-            too_many = binom.sf(len(found) - 1, len(manifest), FALSE_ALARMS) < 0.01
+            too_many = binom.sf(len(found) - 1, len(manifest), USUAL_ALARMS[fault]) < 0.01
             kind = f"In some rows, {FAULTS[fault]}. " + (
                 TRUST_THEM if too_many else "Look at them."
             )

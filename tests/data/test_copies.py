@@ -1,6 +1,7 @@
 """Altered copies stay with their source, and strangers stay apart."""
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -14,7 +15,10 @@ from eyelib.data.images import open_image
 from eyelib.data.manifest import Manifest
 from eyelib.data.splits import reunited
 from eyelib.errors import EyelibError
+from eyelib.experiments import running
 from eyelib.experiments.cohort import cohort_table
+from eyelib.experiments.federated_deit import train
+from eyelib.experiments.reopen import open_run
 
 
 def saved(images, root, fundus=False):
@@ -73,6 +77,13 @@ def test_in_a_public_set_an_altered_copy_moves_only_its_own_group(phantom, smoke
     assert after["group"][first] == after["group"][second]
     assert set(after["group"][after["fold"] != before["fold"]]) == {after["group"][first]}
     assert (after.groupby("group")[["fold", "part"]].nunique() == 1).all(axis=None)
+    # A run that began before such copies were linked opens, and goes on, with its own split.
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(running, "cohort_table", partial(cohort_table, altered=False))
+        earlier = train(linked, smoke.but(alpha=1), tmp_path / "run").cohort
+    assert not earlier.equals(after)
+    assert train(linked, smoke.but(alpha=1), tmp_path / "run").cohort.equals(earlier)
+    assert open_run(tmp_path / "run", linked).cohort["part"].equals(earlier["part"])
 
 
 @pytest.mark.parametrize("seed", range(5))

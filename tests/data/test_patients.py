@@ -71,6 +71,7 @@ def listed(form, people=16):
         "{name}_John_{n}.png",
         "{name}_{side}_{half}.png",
         "{p}.00{n}",
+        "{name}{o}_{half}.png",
         "{side}/{p}_{half}.png",
         "{c}/{p}/{n}.jpg",
         "{c}/{name}/IM{serial}",
@@ -125,9 +126,16 @@ def test_names_with_no_sign_of_a_patient_give_none(form):
         ("{c}/{restart}/{n}.jpg", "as if each class counted"),
         ("{c}/{p}_v{half}/{o}.jpg", "one person's visits"),
         ("{visit}_{p}_{half}.jpg", "different words"),
-        ("{c}_{p}{letter}_1.jpg", "last letter"),
+        ("{c}_{p}{letter}_1.jpg", "last letters"),
         ("{c}/{c}_{day}_{n}.jpg", "after the date"),
         ("{c}/batch{batch}/{serial}.jpg", "batches"),
+        ("{c}/2301{half}1_{p}/{o}.jpg", "one person's visits"),
+        ("{c}/{name}_Ann_{visit}/{half}.jpg", "one person's visits"),
+        ("{c}/{p}_v{n}/scan.jpg", "one person's visits"),
+        ("{c}/{p}{visit}_{half}.jpg", "last letters"),
+        ("{visit}/{letter}/{p}.jpg", "one number recurs"),
+        ("{c}/{date}/{p}.jpg", "one number recurs"),
+        ("{c}/{name}{n}.jpg", "surnames"),
         ("exam{small}{half}/{p}_{n}.jpg", "in several folders"),
     ],
 )
@@ -173,6 +181,7 @@ def test_a_pattern_answers_each_question(draw, tmp_path, form, pattern, sites):
         ("pattern: *_{patient}", "needs quotes"),
         ('pattern: "{patiant}_{n}"', "Did you mean 'patient'"),
         ('pattern: "{patient}-{n}"', "(?s)don't fit.*CNV_7000_1"),
+        ('pattern: "{patient}/*"', "takes the classes for patients"),
         ("encoding: cp1252", "doesn't apply"),
     ],
 )
@@ -189,6 +198,8 @@ def test_a_pattern_that_cannot_work_is_refused(draw, tmp_path, description, mess
         "Zebedee{name}/{n}.png",
         "Zebedee {device}/{c}/s{serial}.png",
         "Zebedee {device}/{c}_{p}_{n}.png",
+        "Zebedee_{name}_{c}/s{serial}.png",
+        "0{small}/s{serial}.png",
         "Zebedee fold{batch}/s{serial}.png",
     ],
 )
@@ -206,11 +217,16 @@ def test_classes_of_any_name_can_be_vouched_for(draw, tmp_path):
     assert found.classes == ["cirrus", "spectralis"]
 
 
-def test_a_split_that_divides_a_hyphenated_patient_is_refused_until_set_aside(draw, tmp_path):
-    form = "{part} set/{c}/{c}-{p}-{n}.png"
+@pytest.mark.parametrize("form", ["{part} set/{c}/{c}-{p}-{n}.png", "{c}/{part}/{p}_{n}.png"])
+def test_a_split_that_divides_a_patient_is_refused_until_set_aside(draw, tmp_path, form):
     with pytest.raises(EyelibError, match="one patient on both sides"):
         described(draw, tmp_path, form)
     assert "split" not in described(draw, tmp_path, form, 'columns: {split: ""}').table
+
+
+def test_one_id_as_a_file_name_on_both_sides_is_a_question(draw, tmp_path):
+    with pytest.raises(EyelibError, match="one file name is in several folders"):
+        described(draw, tmp_path, "{part}/{c}/{p}.png")
 
 
 def test_the_audit_shows_its_reading_or_says_unknown(draw, tmp_path):
@@ -223,7 +239,8 @@ def test_the_audit_shows_its_reading_or_says_unknown(draw, tmp_path):
 
 
 def test_ids_that_differ_only_in_form_are_joined_and_no_others():
-    alike = [["007", "7", "7.0"], ["P-01", "p01", "P 1"], ["12-034", "12034"], ["9OD", "9_OS"]]
+    alike = [["007", "7", "7.0"], ["K-01", "k01", "K 1"], ["12-034", "12034"], ["9OD", "9_OS"]]
+    alike += [["100", "P100", "100_V2"]]
     ids = pd.Series([one for own in alike for one in own] + ["70", "P10", "A7"])
     sets = ids.groupby(joined_ids(ids)).agg(list).tolist()
     assert sorted(sets) == sorted([*alike, ["70"], ["P10"], ["A7"]])
@@ -239,6 +256,7 @@ def test_ids_that_differ_only_in_form_are_joined_and_no_others():
         ),
         (["7_rot15_hflip.png", "x_original_7.png_" + "0" * 36 + ".png", "17.png"], [0, 0, 1]),
         (["a/1.png", "a/1_aug3.png", "b/1.png", "b/1_aug3.png"], [0, 0, 1, 1]),
+        (["aug_3_9121.png", "aug_3_442.png", "aug_14_9121.png"], [0, 0, 1]),
         (["scan_crop_1.png", "scan_crop_2.png", "AMD (1).png", "AMD (2).png"], [0, 1, 2, 3]),
         ([f"image_jpg.rf.{n:032x}.jpg" for n in range(60)], list(range(60))),
     ],

@@ -88,12 +88,29 @@ def test_odir_has_both_eyes_in_a_row(read):
     with pytest.raises(EyelibError, match="'Right-Fundus' names images too"):
         read(*given, left)
     assert "(12 in all)" in str(audit(read(*given, left + "ignore: Right-Fundus")))
-    found = read(
-        *given, "columns: {image: [Left-Fundus, Right-Fundus], label: [Left-Dx, Right-Dx]}"
-    )
+    both = "image: [Left-Fundus, Right-Fundus], label: [Left-Dx, Right-Dx]"
+    with pytest.raises(EyelibError, match="'ID' may give the patient"):
+        read(*given, f"columns: {{{both}}}")
+    found = read(*given, f'columns: {{{both}, patient: ""}}')
     table = found.table.set_index("image").loc[files]
     assert table["label"].tolist() == [label for row in rows for label in row[-2:]]
     assert table["patient"].factorize()[0].tolist() == np.repeat(N, 2).tolist()
+
+
+def test_two_visits_of_both_eyes_are_one_patients(read):
+    files = [[f"{100 + n // 2}_v{n % 2}_{side}.jpg" for side in ("left", "right")] for n in N]
+    rows = [(*own, n // 6) for n, own in enumerate(files)]
+    found = read(np.ravel(files), "L,R,label", rows, "columns: {image: [L, R]}")
+    assert found.table["patient"].value_counts().tolist() == [4] * 6
+
+
+def test_deepdrids_paths_name_a_folder_that_is_not_there(read):
+    files = [f"Images/{n // 2}/{n // 2}_{'lr'[n % 2]}1.jpg" for n in N]
+    rows = [
+        (name.replace("Images", "/training").replace("/", "\\"), n % 2)
+        for n, name in enumerate(files)
+    ]
+    assert read(files, "image,label", rows).ids.tolist() == files
 
 
 def test_one_hot_columns_give_one_label(read):
@@ -129,6 +146,10 @@ def test_octdls_own_table_names_bare_files_in_class_folders(read):
         ("x", lambda n: 90210 + 7 * (n // 3), True),
         ("who", lambda n: f"Zebedee {'abcdef'[n // 2]}", True),
         ("", lambda n: f"K{n // 2}", True),
+        ("hosp #", lambda n: f"2010010{1 + n // 2}", True),
+        ("code", lambda n: f"{1000 + 3 * (n // 2)}.0", True),
+        ("Screening year ID", lambda n: f"S{n // 2}", True),
+        ("x", lambda n: f"20/{20 + 10 * n}", False),
         ("", lambda n: n, False),
         ("Age", lambda n: 50 + n // 2, False),
         ("x", lambda n: 0.37 * n, False),
