@@ -145,7 +145,7 @@ def _recorded(manifest: Manifest) -> Result:
         "crossing": int(apart["fold"].sum()),
         "moved": int((today["fold"] != table["fold"]).sum()),
         "left_out": int(crossing.sum()),
-        **{key: [own[key] for own in scores] for key in ("accuracy", "macro_f1")},
+        **{key: [round(own[key], 3) for own in scores] for key in ("accuracy", "macro_f1")},
     }
 
 

@@ -15,7 +15,7 @@ FINDING = re.compile(
     r"(?i).*(normal|health|disease|patholog|control|positive|negative|benign|malignant|prolif"
     r"|referr?able|grad(e|able)|retin|macul|glauc|cataract|drusen|edema|myop|diabet|hypertens"
     r"|occlusion|membrane|atroph|neovasc|emorrh|exudat|papill|pteryg|detach|pathy|itis$).*"
-    r"|sick|ill|well|none|mild|moderate|severe|advanced|early|late|intermediate|others?|hole|scar"
+    r"|sick|ill|well|none|mild|mod(erate)?|severe|advanced|early|late|intermediate|others?|hole|scar"
     r"|wet|dry|good|bad|poor|yes|no|na|pos|neg|cases?|suspect|(stage|class|level)\d?|(ar|[nd])?amd"
     r"|armd|dme|cnv|erm|cscr?|csr|n?pdr|n?dr|[bc]?r[av]o|vid|vmt|mh|ga|ped|pcv|rop|rp|[nr]?rg"
 )

@@ -15,8 +15,9 @@ ALTERED = (
 ROBOFLOW = re.compile(r"(?i)(?:[_-](?:jpe?g|png|bmp|tiff?))?\.rf\.[0-9a-z]{16,}")
 AUGMENTOR = re.compile(r"^.*_original_(.+)\.\w+_[0-9a-f-]{36}$")
 KERAS = re.compile(r"(?i)^((?:aug[a-z]*)?_\d+)_\d{3,7}$")  # the source's index, a random number
-SUFFIXES = re.compile(rf"(?i)(?:[ _-]+(?:{ALTERED})(?:[ _-]*\d{{1,4}}| \(\d+\))?)+$")
+SUFFIXES = re.compile(rf"(?i)(?:[ _-]+(?:{ALTERED})(?:[ _-]*\d{{1,4}}(?:_\d{{3,7}})?| \(\d+\))?)+$")
 PREFIXES = re.compile(rf"(?i)^(?:(?:copy of|{ALTERED})\d*[ _-]+(?:\d{{1,2}}_(?=[a-z].*\d))?)+")
+GLUED = re.compile(r"(?i)^(?:flipped|mirrored|rotated|cropped)(?=\d)")
 MOST_COPIES = 50  # more files of one name, such as "image", are from many sources
 
 
@@ -30,7 +31,7 @@ def source_name(stem: str) -> str:
     if indexed := KERAS.match(stem):
         return indexed[1]
     stem = AUGMENTOR.sub(r"\1", ROBOFLOW.sub("", stem))
-    bare = PREFIXES.sub("", SUFFIXES.sub("", stem))
+    bare = GLUED.sub("", PREFIXES.sub("", SUFFIXES.sub("", stem)))
     return bare if re.search(r"\d", bare) else stem  # in `scan_crop_7`, the 7 names the scan
 
 
@@ -40,11 +41,12 @@ def export_sources(files: pd.Series, labels: pd.Series) -> np.ndarray:
     table = pd.DataFrame({"folder": [path[0] for path in paths], "label": labels.to_numpy()})
     stems = pd.Series([without_extension(path[2]) for path in paths], dtype=str)
     table["source"] = stems.map(source_name)
-    made = table["source"] != stems
+    twice = table.assign(stem=stems).duplicated(["folder", "stem"])  # as a JPEG and as a PNG
+    made = (table["source"] != stems) | twice
     if not made.any():
         return np.arange(len(table))
     # Copies may lie in other folders, unless each folder numbers its files from the start.
-    if not table.assign(stem=stems).duplicated(["label", "stem"]).any():
+    if not table.assign(stem=stems)[~twice].duplicated(["label", "stem"]).any():
         table["folder"] = ""
     sources = table.groupby(["folder", "label", "source"], sort=False).ngroup()
     telling = made.groupby(sources).transform("any") & (

@@ -32,7 +32,6 @@ REMEDY = (
     'In the description, state how paths give the patient, as in `pattern: "{patient}_*"`, '
     '`"*-{patient}-{n}"` or `"{patient}/*"`, or say that they don\'t with `columns: {patient: ""}`.'
 )
-EXAMPLES = 8
 
 
 class Doubt(Exception):
@@ -53,7 +52,7 @@ def read_patients(rows: pd.DataFrame, view: str) -> tuple[pd.Series | None, list
         return (_from_names(stems, folders, rows) if by_folder is None else by_folder), []
     except Doubt as doubt:
         kind = f"The paths may name patients, but {doubt.reason}. {REMEDY}"
-        return None, [Problem(kind, detail=name) for name in rows[view][doubt.rows][:EXAMPLES]]
+        return None, [Problem(kind, detail=name) for name in rows[view][doubt.rows]]
 
 
 def eye_marks(texts: pd.Series) -> tuple[pd.Series, pd.Series]:

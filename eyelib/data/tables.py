@@ -75,7 +75,7 @@ def _no_header(path: Path, starts: Iterable[list[list[str]]]) -> DataError:
         "Rename your headers, or give them in the description, as in `columns: {image: File name, "
         "label: Diagnosis}`. Where a row holds both eyes, give two of each: `image: [Left, Right]`."
     )
-    widest = ", ".join(max(rows, key=len)) if rows else ""
+    widest = max([", ".join(row) for row in rows], key=lambda text: text.count(", "), default="")
     return DataError(path, [Problem(kind, detail=widest and f"its headers may be {widest[:300]}")])
 
 

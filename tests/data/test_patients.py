@@ -257,6 +257,7 @@ def test_ids_that_differ_only_in_form_are_joined_and_no_others():
         (["7_rot15_hflip.png", "x_original_7.png_" + "0" * 36 + ".png", "17.png"], [0, 0, 1]),
         (["a/1.png", "a/1_aug3.png", "b/1.png", "b/1_aug3.png"], [0, 0, 1, 1]),
         (["aug_3_9121.png", "aug_3_442.png", "aug_14_9121.png"], [0, 0, 1]),
+        (["7.jpg", "7.png", "flipped7.png", "7_aug_0_4411.png", "8.png"], [0, 0, 0, 0, 1]),
         (["scan_crop_1.png", "scan_crop_2.png", "AMD (1).png", "AMD (2).png"], [0, 1, 2, 3]),
         ([f"image_jpg.rf.{n:032x}.jpg" for n in range(60)], list(range(60))),
     ],
