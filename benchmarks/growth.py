@@ -4,6 +4,9 @@ import tempfile
 from functools import partial
 from pathlib import Path
 
+import numpy as np
+from PIL import Image
+
 from benchmarks.harness import Clock, Result, race
 from benchmarks.sides import EyelibTraining, pooled_octdl
 from eyelib.data.audit import audit
@@ -19,25 +22,31 @@ SMALL = {"image_size": 128, "blocks": 3}
 
 
 def measure(device: str) -> Result:
-    """OCTDL beside ten different crops of it, each under new patient ids."""
+    """OCTDL beside ten differently bent versions of it, each under new patient ids."""
     manifest, _, settings = pooled_octdl(device)
     work = partial(_audit_and_epoch, settings.but(**SMALL))
     with tempfile.TemporaryDirectory() as folder:
-        _crop_again(manifest, Path(folder) / "OCTDL")
+        _bend_again(manifest, Path(folder) / "OCTDL")
         return race({"once": partial(work, manifest.root), "tenfold": partial(work, Path(folder))})
 
 
-def _crop_again(manifest: Manifest, root: Path) -> None:
+def _bend_again(manifest: Manifest, root: Path) -> None:
     for path, label, patient in zip(
         manifest.paths, manifest.table["label"], manifest.table["patient"], strict=True
     ):
         image = open_image(path)
         (root / label).mkdir(parents=True, exist_ok=True)
-        for copy in range(TIMES):  # shifted far enough that the audit takes them for other scans
-            left, top = 0.05 * (copy % 4) * image.width, 0.05 * (copy // 4) * image.height
-            crop = image.crop((left, top, left + 0.85 * image.width, top + 0.9 * image.height))
+        for copy in range(TIMES):
             name = path.name.replace(f"_{patient}_", f"_{patient}{copy}_")
-            crop.resize(image.size).save(root / label / name, quality=90)
+            _bent(image, copy).save(root / label / name, quality=90)
+
+
+def _bent(scan: Image.Image, phase: int) -> Image.Image:
+    """The scan bent along a wave, enough that the audit takes it for another."""
+    pixels, along = np.asarray(scan), np.linspace(0, 2, scan.width) + phase / TIMES
+    shifts = (0.12 * scan.height * np.sin(2 * np.pi * along)).astype(int)
+    rows = (np.arange(scan.height)[:, None] + shifts).clip(0, scan.height - 1)
+    return Image.fromarray(pixels[rows, np.arange(scan.width)])
 
 
 def _audit_and_epoch(settings: Settings, folder: Path, clock: Clock) -> Result:

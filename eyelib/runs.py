@@ -99,8 +99,8 @@ def load_run(folder: str | Path) -> Run:
         raise Unfinished(f"The run in {folder} isn't finished. Run its command again to resume.")
     with _reading(folder / PREDICTIONS) as path:
         predictions = _read_table(path)
-        for own, rows in _by_fold(record, predictions):
-            run_checks.check_predictions(path, rows, own, "test")
+        listed = pd.concat(rows for _, rows in _by_fold(record, predictions))
+        run_checks.check_predictions(path, listed, record, "test")
     with _reading(folder / HISTORY) as path:
         history = pd.read_csv(path)
         for own, rows in _by_fold(record, history):

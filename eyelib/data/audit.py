@@ -9,6 +9,7 @@ import pandas as pd
 from eyelib.data.copies import linked
 from eyelib.data.groups import duplicate_pairs, find_groups, patient_numbers
 from eyelib.data.manifest import Manifest
+from eyelib.data.picture_checks import used_whole
 from eyelib.data.problems import Problem, summed_up
 from eyelib.data.splits import FEWEST_GROUPS, FOLDS, stratified_folds
 from eyelib.errors import EyelibError, bullet_list
@@ -107,7 +108,8 @@ def audit(manifest: Manifest, split_seed: int = 0) -> Audit:
     labels, given = manifest.table["label"], manifest.table.filter(["site", "split"] * manifest.own)
     places = tuple(pd.crosstab(labels, given[name]).loc[manifest.classes] for name in given)
     classes = units.groupby(labels).nunique().loc[manifest.classes]
-    return Audit(totals, classes, duplicates, leakage, places, _examples(manifest), manifest.notes)
+    notes = manifest.notes if manifest.own else tuple(used_whole(manifest))
+    return Audit(totals, classes, duplicates, leakage, places, _examples(manifest), notes)
 
 
 def _examples(manifest: Manifest) -> pd.Series | None:

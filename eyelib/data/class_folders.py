@@ -23,6 +23,9 @@ QUALIFIER = re.compile(
     r"(?i)[a-z]|[rm]?\d{1,3}|non?|not|with|without|and|or|age|related|degeneration|central|serous"
     r"|branch|vein|artery|optic|disc|choroidal|geographic|pigmentosa|interface|eyes?|colou?r|fundus"
 )
+PLAIN_WORD = re.compile(
+    r"(?!.*(site|clinic|hospital|cent|fold|hold|ternal|dev|eval|left|right))[a-z]{3,}"
+)
 MOST_CODES = 6  # classes that are named only by a letter or a number
 REMEDY = (
     "If they are the classes, list them in the description, as in `classes: [healthy, ill]`. If "
@@ -95,6 +98,8 @@ def _doubts(labels: pd.Series, inside: list[str]) -> list[Problem]:
         for name in names
         if not all(FINDING.fullmatch(word) or QUALIFIER.fullmatch(word) for word in _words(name))
     ]
+    if len(names) <= 3 and all(map(PLAIN_WORD.fullmatch, strange)):
+        strange = []  # too few to be patients, and not written as names are
     if len(spread) > 1 and spread.max() > 1:
         reason, shown = "findings recur inside them, which may be the classes", list(spread.index)
     elif shown := strange or (codes if len(codes) > MOST_CODES or numbered[1:] else []):

@@ -106,11 +106,11 @@ def is_one_hot(columns: pd.DataFrame) -> bool:
 
 
 def unclaimed_columns(
-    rows: pd.DataFrame, others: pd.DataFrame, stated: Description
+    known: list[str], others: pd.DataFrame, stated: Description
 ) -> Iterator[Problem]:
-    """Columns that may give a patient, a site or a split, where the table has no such column."""
+    """Columns that may give a patient, a site or a split, where that isn't among the `known`."""
     for column, pattern in LOOKALIKES.items():
-        for header, cells in [] if column in [*rows, *stated.columns] else others.items():
+        for header, cells in [] if column in [*known, *stated.columns] else others.items():
             varied = not (cells.nunique() == 1 < len(cells) and column == "patient")
             flags = cells.str.casefold().isin(ONE_HOT).all() and column == "site"
             named = (

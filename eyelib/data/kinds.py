@@ -74,7 +74,7 @@ def _is_oct(grey: np.ndarray) -> bool:
     top, bottom = (ridges > 0.35).argmax(axis=0), SIDE - (ridges > 0.35)[::-1].argmax(axis=0)
     middle = np.arange(SIDE) @ ridges**2 / (ridges**2).sum(axis=0)
     texture = np.abs(grey - cv2.blur(grey, (5, 5)))[:, banded] / heights[banded]
-    if np.median(texture[ridges > 0.5]) < 0.055:
+    if np.median(texture[ridges > 0.5]) < 0.055:  # smooth, as a fundus in grey is
         return False
     if (ridges > 0.8).sum() > 0.65 * (ridges > 0.35).sum():  # a bar, with no layers in it
         return False

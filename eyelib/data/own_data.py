@@ -25,7 +25,7 @@ from eyelib.data.images import Unreadable, decoding_key
 from eyelib.data.listed_files import unlisted_images, with_files
 from eyelib.data.manifest import Manifest
 from eyelib.data.patients import read_patients
-from eyelib.data.patterns import fields_of
+from eyelib.data.patterns import compile_pattern, fields_of
 from eyelib.data.problems import DataError, Problem
 from eyelib.data.splits import part_named
 from eyelib.data.survey import survey
@@ -141,10 +141,8 @@ def _read_table(
             )
         raise DataError(path, [Problem(kind, detail=_headers(table))])
     rows, problems = with_files(path, table, stated)
-    given = rows.assign(
-        **dict.fromkeys(fields_of([], stated.pattern) if stated.pattern else [], "")
-    )
-    problems += unclaimed_columns(given, table.others, stated)
+    from_paths = compile_pattern(stated.pattern)[1] if stated.pattern else []
+    problems += unclaimed_columns([*rows, *from_paths], table.others, stated)
     return rows, problems, [*table.passed_over, *unlisted_images(path.parent, rows)]
 
 

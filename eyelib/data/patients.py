@@ -64,9 +64,8 @@ def eye_marks(texts: pd.Series) -> tuple[pd.Series, pd.Series]:
     pattern = ALONE.format(f"({EYE}|[lr])" if habit else f"({EYE})")
     mark = texts.str.extract(pattern)[0].fillna("").str.lower()
     eyes = mark.str.replace(r"^(l.*|os)$", "left", regex=True).replace("ou", "")
-    return texts.str.replace(pattern, " ", regex=True), eyes.str.replace(
-        r"^(r.*|od)$", "right", regex=True
-    )
+    eyes = eyes.str.replace(r"^(r.*|od)$", "right", regex=True)
+    return texts.str.replace(pattern, " ", regex=True), eyes
 
 
 def _from_folders(folders: pd.DataFrame, stems: pd.Series, rows: pd.DataFrame) -> pd.Series | None:

@@ -44,17 +44,14 @@ def of_pictures(manifest: Manifest, stated: Description) -> tuple[list[Problem],
         faults.append(
             Problem("These are OCT scans, which cropping would spoil. Correct `modality`.")
         )
-    whole = seen["surround"] == "none"
-    if stated.surround == "any":
-        whole |= seen["surround"] == "coloured"
-    else:
+    if stated.surround != "any":
         kind = (
             "No black or white surround was found in these photographs, but one of another colour, "
             "as when a DICOM file mislabels its colours. Export them again, or say `surround: any` "
             "in the description to use them whole, with any text in them."
         )
         faults += each(kind, seen["surround"] == "coloured")
-    doubts += each("No surround was found in some photographs, so any text in them stays.", whole)
+    doubts += used_whole(manifest)
     odd = ~np.isin(seen["kind"], usual_kinds(manifest))
     doubts += each("Some images are blank, or look unlike the rest. They are used.", odd)
     if len(manifest.views) == 2 and stated.views != "checked":
@@ -67,6 +64,13 @@ def of_pictures(manifest: Manifest, stated: Description) -> tuple[list[Problem],
             )
             (faults if too_many else doubts).extend(Problem(kind, *place) for place in found)
     return faults, doubts
+
+
+def used_whole(manifest: Manifest) -> list[Problem]:
+    """The fundus photographs that have no black or white surround to remove."""
+    whole = np.isin(survey(manifest)["surround"], ["none", "coloured"])
+    kind = "No surround was found in some photographs, so any text in them stays."
+    return [Problem(kind, detail=name) for name in manifest.photographs.ids[whole]]
 
 
 def _of_names(manifest: Manifest) -> Iterator[Problem]:

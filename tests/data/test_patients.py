@@ -212,9 +212,9 @@ def test_top_folders_that_are_not_classes_stop_and_reach_no_notebook(draw, tmp_p
 
 def test_classes_of_any_name_can_be_vouched_for(draw, tmp_path):
     with pytest.raises(EyelibError, match="classes: "):
-        described(draw, tmp_path, "{device}/{serial}.png")
-    found = described(draw, tmp_path, "{device}/{serial}.png", "classes: [cirrus, spectralis]")
-    assert found.classes == ["cirrus", "spectralis"]
+        described(draw, tmp_path, "Type {visit}/{serial}.png")
+    found = described(draw, tmp_path, "Type {visit}/{serial}.png", "classes: [Type pre, Type post]")
+    assert found.classes == ["Type post", "Type pre"]
 
 
 @pytest.mark.parametrize("form", ["{part} set/{c}/{c}-{p}-{n}.png", "{c}/{part}/{p}_{n}.png"])

@@ -111,7 +111,7 @@ def test_the_teacher_describes_the_test_fold_only_when_asked(phantom, smoke, mon
     monkeypatch.setenv("EYELIB_CACHE", str(tmp_path))
     settings = smoke.but(precision="float32")
     teacher = fit_teacher(phantom, settings)
-    test, described = rows_of(teacher.cohort, "test"), tmp_path.glob("features/*.npy")
+    test, described = rows_of(teacher.cohort, "test"), tmp_path.glob("features/*.cached")
     assert sum(len(np.load(piece)) for piece in described) == len(phantom) - len(test)
     images = to_tensor(tasks.load_images(phantom, smoke.teacher_image_size)[test[::-1]])
     expected = teacher.model(tasks.build_teacher(settings)(images))
