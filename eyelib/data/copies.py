@@ -4,6 +4,7 @@ Comparing every pair closely would take hours. So a coarse sketch of each image 
 candidates, and only those are lined up with it and compared in fine detail.
 """
 
+import math
 from typing import NamedTuple
 
 import cv2
@@ -16,6 +17,7 @@ from eyelib.threads import in_threads
 
 SIDE, SKETCH_SIDE = 128, 32
 SKETCH_LENGTH = 96  # principal components
+FEWEST_SKETCHES = 200  # to find them from
 CANDIDATES = 2  # for each image, in each pass
 ROWS_PER_BLOCK = 128
 # Once lined up, strangers' fine detail stays under this correlation, in OCT and fundus alike.
@@ -87,7 +89,7 @@ def copy_pairs(greys: np.ndarray, aspects: np.ndarray, rows: np.ndarray) -> np.n
         list(in_threads(lambda row: _digest(greys[row]), rows, "Sketching")),
         aspects[rows],
     )
-    sketches = _sketches(np.stack([one.relief for one in digests]), aspects)
+    sketches = _sketches([one.relief for one in digests], aspects)
 
     def same(candidate: np.ndarray) -> bool:
         first, second, pose = candidate
@@ -129,7 +131,9 @@ def same_picture(first: Digest, second: Digest, guess: np.ndarray) -> bool:
         return False
     # Nearly all strangers fail this rough test, which costs a fifth of the close one.
     matrix, side = _enlarged(matrix, 2), SIDE // 2
-    roughly = cv2.warpAffine(first.grain, matrix, (side, side), flags=INVERSE | cv2.INTER_LINEAR)
+    roughly = cv2.warpAffine(
+        first.grain.astype(np.int16), matrix, (side, side), flags=INVERSE | cv2.INTER_LINEAR
+    )
     if _correlation(roughly, second.grain) < WORTH_REFINING:
         return False
     reliefs = _relief(first.grey, side), _relief(second.grey, side)
@@ -147,7 +151,7 @@ def _digest(grey: np.ndarray) -> Digest:
     pictured = _pictured(grey)
     levels = 127 * grain(_shrunk(grey, SIDE // 2)) * pictured[::2, ::2]
     return Digest(
-        grey, _relief(grey, SKETCH_SIDE), pictured[::4, ::4].copy(), levels.astype(np.int16)
+        grey, _relief(grey, SKETCH_SIDE), pictured[::4, ::4].copy(), levels.astype(np.int8)
     )
 
 
@@ -203,24 +207,32 @@ def _clashing(one: np.ndarray, other: np.ndarray) -> float:
     return float((strong & unrelated).mean())
 
 
-def _sketches(reliefs: np.ndarray, aspects: np.ndarray) -> np.ndarray:
+def _sketches(reliefs: list[np.ndarray], aspects: np.ndarray) -> np.ndarray:
     """Unit vectors (images, poses, SKETCH_LENGTH), whose dot products compare coarse shapes."""
     # The edge of a turned or cropped copy shows something else, so it fades out.
     fade = (4 * (0.95 - np.abs(np.linspace(-1, 1, SKETCH_SIDE, dtype=np.float32)))).clip(0, 1)
     window = np.outer(fade, fade).ravel()
-    sample = reliefs[:: 1 + len(reliefs) // 2000].reshape(-1, len(window)) * window
-    _, strengths, axes = np.linalg.svd(sample, full_matrices=len(sample) < SKETCH_LENGTH)
+    sample = np.stack(reliefs[:: 1 + len(reliefs) // 2000])
+    # A few images span too few shapes to tell poses apart, so shifted ones make up the number.
+    shifts = [(step % 7, step // 7) for step in range(math.ceil(FEWEST_SKETCHES / len(sample)))]
+    sample = np.concatenate([np.roll(sample, shift, axis=(1, 2)) for shift in shifts])
+    _, strengths, axes = np.linalg.svd(
+        sample.reshape(len(sample), -1) * window, full_matrices=False
+    )
     # Shapes that all the images share count for less.
-    strengths = np.pad(strengths, (0, SKETCH_LENGTH))[:SKETCH_LENGTH] + 0.02 * strengths[0] + 1e-6
+    strengths = strengths[:SKETCH_LENGTH] + 0.02 * strengths[0] + 1e-6
     basis = window[:, None] * axes[:SKETCH_LENGTH].T / np.sqrt(strengths)
-    sketches = np.empty((len(reliefs), len(POSES), SKETCH_LENGTH), np.float32)
+    sketches = np.empty((len(reliefs), len(POSES), SKETCH_LENGTH), np.float16)
     rounded = np.exp(np.log(aspects).round(1))  # so that many images share each pose's matrix
     for aspect in np.unique(rounded):
         alike = np.flatnonzero(rounded == aspect)
+        flat = np.stack([reliefs[row].ravel() for row in alike])
         for number, pose in enumerate(POSES):
             posed = _resampling(_matrix(pose, aspect)).T @ basis
-            sketches[alike, number] = reliefs[alike].reshape(len(alike), -1) @ posed
-    sketches /= np.sqrt(np.einsum("ipl,ipl->ip", sketches, sketches))[..., None] + 1e-9
+            sketch = flat @ posed
+            sketches[alike, number] = sketch / (
+                np.linalg.norm(sketch, axis=1, keepdims=True) + 1e-9
+            )
     return sketches
 
 
@@ -237,17 +249,18 @@ def _resampling(matrix: np.ndarray) -> sparse.csr_array:
 
 def _candidates(sketches: np.ndarray, asking: np.ndarray, sets: np.ndarray) -> np.ndarray:
     """Rows of (an asking image, one of the likest outside its set, the pose that makes it so)."""
-    found, plain = [], np.ascontiguousarray(sketches[:, 0].T)
+    found, plain = [], np.ascontiguousarray(sketches[:, 0].T, np.float32)
     blocks = np.split(asking, range(ROWS_PER_BLOCK, len(asking), ROWS_PER_BLOCK))
     for block in tqdm(blocks, "Looking for copies", leave=False, delay=2):
-        likeness = sketches[block, 0] @ plain
+        own = sketches[block].astype(np.float32)
+        likeness = own[:, 0] @ plain
         posed = np.empty_like(likeness)
         for pose in range(1, len(POSES)):
-            np.maximum(likeness, np.matmul(sketches[block, pose], plain, out=posed), out=likeness)
+            np.maximum(likeness, np.matmul(own[:, pose], plain, out=posed), out=likeness)
         likeness[sets[block, None] == sets] = -np.inf
         for _ in range(CANDIDATES):
             at = np.arange(len(block)), likeness.argmax(axis=1)
-            poses = np.einsum("bpl,bl->bp", sketches[block], sketches[at[1], 0]).argmax(axis=1)
+            poses = np.einsum("bpl,lb->bp", own, plain[:, at[1]]).argmax(axis=1)
             found.append(np.column_stack([block, at[1], poses])[likeness[at] > 0.4])
             likeness[at] = -np.inf
     return np.concatenate(found)

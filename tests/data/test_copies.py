@@ -42,6 +42,12 @@ def test_each_altered_copy_joins_its_source_and_nothing_else(phantom, eyes, tmp_
     assert groups.tolist() == [*range(len(sources)), *range(len(copies))]
 
 
+@pytest.mark.parametrize("name", ["turned 7°", "10% cropped from each side"])
+def test_a_copy_is_found_in_a_set_of_just_two(phantom, tmp_path, name):
+    for scan in strangers(phantom, 3):
+        assert find_groups(saved([scan, ALTERATIONS[name](scan)], tmp_path)).tolist() == [0, 0]
+
+
 @pytest.mark.parametrize(("paper", "size"), [(255, (768, 496)), (0, (500, 330)), (200, (330, 220))])
 def test_strangers_on_one_printed_page_are_not_copies(phantom, tmp_path, paper, size):
     scans = strangers(phantom, 40)
