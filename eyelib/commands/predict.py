@@ -21,7 +21,7 @@ from eyelib.data.images import DECODING_ERRORS
 from eyelib.data.manifest import checksum
 from eyelib.data.problems import summed_up
 from eyelib.data.transforms import to_tensor
-from eyelib.errors import EyelibError
+from eyelib.errors import EyelibError, bullet_list
 from eyelib.experiments.cohort import SHAPE_THE_MODEL
 from eyelib.experiments.predictor import Predictor, Prepared
 from eyelib.experiments.settings import Settings
@@ -185,9 +185,7 @@ def _score(predictor: Predictor, rows: pd.DataFrame, result: Predicted, calibrat
     if unlabelled := (rows["label"] == "").sum():
         result.notes.append(f"Not scored: {unlabelled:,} with no `label` or class folder.")
     if strangers := sorted(set(table["label"]) - set(predictor.classes)):
-        result.notes.append(
-            f"Not scored, as the run has no such class: {', '.join(strangers[:20])}."
-        )
+        result.notes.append(f"Not scored, as the run has no such class:{bullet_list(strangers)}")
         table = table[table["label"].isin(predictor.classes)]
     if len(table) and (run.folder / COHORT).exists():
         cohort, files = run.table(COHORT), rows.filter(VIEWS).iloc[:, 0][table.index]

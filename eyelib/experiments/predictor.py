@@ -11,6 +11,7 @@ import torch
 from PIL import Image
 
 from eyelib.box_metrics import CONFIDENT
+from eyelib.data.columns import VIEWS
 from eyelib.data.fundus import cropped_fundus
 from eyelib.data.images import as_square, open_image
 from eyelib.data.manifest import Manifest
@@ -99,7 +100,7 @@ class Predictor:
     def prepare(self, row: pd.Series) -> Prepared:
         """Decode and screen a row of `as_in_training`. An unreadable file raises as Pillow does."""
         stored, settings, row = self.run.record["input"], self.settings, row.dropna()
-        files = row[[view for view in ("image", "macula", "disc") if view in row]]
+        files = row[[view for view in VIEWS if view in row]]
         if "" in files.to_numpy():
             raise ValueError("a file's cell is empty")
         bits, frame = int(row.get("bits", stored["bits"])), row.get("frame")
