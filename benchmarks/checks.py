@@ -15,10 +15,10 @@ from eyelib.data.copies import copy_pairs, linked
 from eyelib.data.fundus import isolate_fundus
 from eyelib.data.groups import duplicate_pairs, find_groups
 from eyelib.data.images import open_image
-from eyelib.data.kinds import kind_of
 from eyelib.data.manifest import Manifest
+from eyelib.data.own.kinds import kind_of
+from eyelib.data.own.view_pairs import view_fault
 from eyelib.data.survey import glance, survey
-from eyelib.data.view_pairs import view_fault
 from eyelib.experiments.cohort import cohort_table
 from eyelib.experiments.settings import settings_for
 from eyelib.metrics import labels_and_chances, score

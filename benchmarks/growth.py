@@ -12,7 +12,7 @@ from benchmarks.sides import EyelibTraining, pooled_octdl
 from eyelib.data.audit import audit
 from eyelib.data.images import open_image
 from eyelib.data.manifest import Manifest
-from eyelib.data.octdl import read_octdl
+from eyelib.data.public.octdl import read_octdl
 from eyelib.experiments.cohort import cohort_table
 from eyelib.experiments.settings import Settings
 

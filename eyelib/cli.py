@@ -140,7 +140,7 @@ def _init(chosen: argparse.Namespace) -> None:
 
 
 def _fetch(chosen: argparse.Namespace) -> None:
-    from eyelib.data.download import SOURCES, fetch
+    from eyelib.data.public.download import SOURCES, fetch
 
     if chosen.name == "weights":
         return _fetch_weights(chosen.size)
@@ -235,7 +235,7 @@ def _reproduce(chosen: argparse.Namespace) -> None:
         raise EyelibError("A book's results are at the size full. Add `--into FOLDER`.")
     if chosen.jobs < 1:
         raise EyelibError(f"`--jobs` can't be {chosen.jobs}. Give 1 or more.")
-    from eyelib.reproduction.running import Reproduction
+    from eyelib.reproduction.runner import Reproduction
 
     where = Reproduction(home, chosen.size, chosen.device)
     for line in where.run(chosen.studies, chosen.fold or (), chosen.jobs):

@@ -9,8 +9,8 @@ import pandas as pd
 from pydantic import BaseModel, Field, FiniteFloat, ValidationError
 
 from eyelib.calibration import questions
-from eyelib.data.description import Description
-from eyelib.data.kinds import ImageKind
+from eyelib.data.own.description import Description
+from eyelib.data.own.kinds import ImageKind
 from eyelib.errors import EyelibError
 from eyelib.training import Weights
 

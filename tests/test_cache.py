@@ -10,7 +10,7 @@ from eyelib import cache
 from eyelib.cli import main
 from eyelib.data.catalogue import load_dataset
 from eyelib.data.images import load_images
-from eyelib.data.oct_phantom import oct_phantom
+from eyelib.data.phantoms.oct_phantom import oct_phantom
 from eyelib.errors import EyelibError
 from eyelib.experiments.federated_deit import train
 from eyelib.experiments.two_view import train_two_view

@@ -5,11 +5,11 @@ from matplotlib.axes import Axes
 from matplotlib.patches import Arc, Circle, Ellipse, Polygon, Rectangle
 
 from eyelib import plots
-from eyelib.data.fundus_drawing import DISC, SIZE, draw_eye, place_lesions
-from eyelib.data.grade_tables import GRADES
-from eyelib.data.oct_drawing import draw_scan, lesion_mask
-from eyelib.data.oct_phantom import SCANNERS
-from eyelib.data.octdl import CLASSES
+from eyelib.data.phantoms.fundus_drawing import DISC, SIZE, draw_eye, place_lesions
+from eyelib.data.phantoms.oct_drawing import draw_scan, lesion_mask
+from eyelib.data.phantoms.oct_phantom import SCANNERS
+from eyelib.data.public.grade_tables import GRADES
+from eyelib.data.public.octdl import CLASSES
 
 Point = tuple[float, float]
 SCANNER, CLEAR_CASE = SCANNERS["scanner A"], 4  # a drawn patient whose disease is easy to see

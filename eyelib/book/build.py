@@ -24,7 +24,7 @@ from sphinx.util import logging
 
 from eyelib.book.colab import colab_note, repository_address
 from eyelib.book.project import EXECUTED
-from eyelib.data.download import ON_APPLICATION, SOURCES
+from eyelib.data.public.download import ON_APPLICATION, SOURCES
 from eyelib.errors import EyelibError, suggest
 from eyelib.storage import code_digest, data_folder, digest, write_bytes
 
@@ -146,7 +146,7 @@ def _listing(project: Path, dataset: str) -> str:
     """A digest of the name, size and time of each file of the named sets, and of `dataset`."""
     files = [at for name in [*SOURCES, *ON_APPLICATION] for at in _files(data_folder() / name)]
     if (own := project / Path(dataset).expanduser()).exists():
-        from eyelib.data.own_data import files_of  # which is heavy
+        from eyelib.data.own.reader import files_of  # which is heavy
 
         files += files_of(own)
     return digest(*(f"{path} {path.stat().st_size} {path.stat().st_mtime_ns}" for path in files))

@@ -16,8 +16,8 @@ from eyelib import plots
 from eyelib.book.banner import TITLES, caption, print_banner
 from eyelib.book.privacy import load_discreetly
 from eyelib.book.project import results_folder
-from eyelib.data.description import Description
 from eyelib.data.manifest import OWN, Manifest
+from eyelib.data.own.description import Description
 from eyelib.errors import EyelibError, suggest
 from eyelib.experiments.cohort import with_own_sites
 from eyelib.experiments.common_settings import Kind

@@ -7,9 +7,9 @@ from pydantic import TypeAdapter, ValidationError
 
 from eyelib import plots
 from eyelib.data.catalogue import load_dataset
-from eyelib.data.checks import of_class_sizes
 from eyelib.data.groups import find_groups
 from eyelib.data.manifest import Manifest
+from eyelib.data.own.checks import of_class_sizes
 from eyelib.data.problems import DataError
 from eyelib.errors import EyelibError
 

@@ -7,14 +7,14 @@ from pathlib import Path
 import pandas as pd
 
 from eyelib.data.catalogue import READERS, load_dataset
-from eyelib.data.columns import PLACES, VIEWS
-from eyelib.data.description import SUFFIXES, Description, clean, described, nearly_named
 from eyelib.data.folders import images_under
 from eyelib.data.images import DECODING_ERRORS, count_frames
-from eyelib.data.listed_files import with_files
 from eyelib.data.manifest import MAX_IMAGES
+from eyelib.data.own.columns import PLACES, VIEWS
+from eyelib.data.own.description import SUFFIXES, Description, clean, described, nearly_named
+from eyelib.data.own.listed_files import with_files
+from eyelib.data.own.tables import EXCEL_SUFFIXES, TEXT_SUFFIXES, read_manifest
 from eyelib.data.problems import DataError, Problem
-from eyelib.data.tables import EXCEL_SUFFIXES, TEXT_SUFFIXES, read_manifest
 from eyelib.errors import EyelibError
 from eyelib.runs import RECORD, Run
 

@@ -16,9 +16,9 @@ from eyelib.commands.export import check_free
 from eyelib.commands.inputs import read_inputs
 from eyelib.commands.report import calibration_of
 from eyelib.data.boxes import EDGES
-from eyelib.data.columns import VIEWS
 from eyelib.data.images import DECODING_ERRORS
 from eyelib.data.manifest import checksum
+from eyelib.data.own.columns import VIEWS
 from eyelib.data.problems import summed_up
 from eyelib.data.transforms import to_tensor
 from eyelib.errors import EyelibError, bullet_list

@@ -9,7 +9,7 @@ import pandas as pd
 from eyelib.data.copies import linked
 from eyelib.data.groups import duplicate_pairs, find_groups, patient_numbers
 from eyelib.data.manifest import Manifest
-from eyelib.data.picture_checks import used_whole
+from eyelib.data.own.picture_checks import used_whole
 from eyelib.data.problems import Problem, summed_up
 from eyelib.data.splits import FEWEST_GROUPS, FOLDS, stratified_folds
 from eyelib.errors import EyelibError, bullet_list

@@ -3,17 +3,17 @@
 from dataclasses import replace
 from pathlib import Path
 
-from eyelib.data.clinic_phantom import clinic_phantom
-from eyelib.data.deepdrid import read_deepdrid
-from eyelib.data.download import how_to_get
-from eyelib.data.drtid import read_drtid
-from eyelib.data.eye_disease import read_eye_disease
-from eyelib.data.fundus_phantom import fundus_phantom
-from eyelib.data.idrid import read_idrid
 from eyelib.data.manifest import Manifest
-from eyelib.data.oct_phantom import oct_phantom
-from eyelib.data.octdl import read_octdl
-from eyelib.data.own_data import read_own_data
+from eyelib.data.own.reader import read_own_data
+from eyelib.data.phantoms.clinic_phantom import clinic_phantom
+from eyelib.data.phantoms.fundus_phantom import fundus_phantom
+from eyelib.data.phantoms.oct_phantom import oct_phantom
+from eyelib.data.public.deepdrid import read_deepdrid
+from eyelib.data.public.download import how_to_get
+from eyelib.data.public.drtid import read_drtid
+from eyelib.data.public.eye_disease import read_eye_disease
+from eyelib.data.public.idrid import read_idrid
+from eyelib.data.public.octdl import read_octdl
 from eyelib.errors import EyelibError, suggest
 from eyelib.storage import data_folder
 

@@ -7,9 +7,9 @@ import pandas as pd
 
 from eyelib.cache import cached_array
 from eyelib.data.copies import SAME_PICTURE, chained, copy_pairs, grain, linked
-from eyelib.data.export_names import export_sources
 from eyelib.data.images import as_square, decoding_key, picture
 from eyelib.data.manifest import Manifest
+from eyelib.data.own.export_names import export_sources
 from eyelib.data.survey import SURVEY_VERSION, survey
 from eyelib.storage import digest
 

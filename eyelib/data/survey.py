@@ -7,8 +7,8 @@ from PIL import Image
 from eyelib.data.copies import SIDE, for_comparing
 from eyelib.data.fundus import cropped_fundus, surround_of
 from eyelib.data.images import decode_all, decoding_key, open_image
-from eyelib.data.kinds import kind_of
 from eyelib.data.manifest import Manifest
+from eyelib.data.own.kinds import kind_of
 from eyelib.storage import digest
 
 # Part of the cache key: raise it whenever `glance` changes.

@@ -5,7 +5,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
-from eyelib.data.description import Names, read_stated
+from eyelib.data.own.description import Names, read_stated
 from eyelib.errors import EyelibError
 from eyelib.experiments.settings import Settings, settings_for
 

@@ -13,7 +13,7 @@ from pydantic import (
     model_validator,
 )
 
-from eyelib.data.description import clean
+from eyelib.data.own.description import clean
 from eyelib.errors import EyelibError, bullet_list, suggest
 
 VIT = "vit_{}_patch16_224.augreg_in21k_ft_in1k"

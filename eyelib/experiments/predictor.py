@@ -11,10 +11,10 @@ import torch
 from PIL import Image
 
 from eyelib.box_metrics import CONFIDENT
-from eyelib.data.columns import VIEWS
 from eyelib.data.fundus import cropped_fundus
 from eyelib.data.images import as_square, open_image
 from eyelib.data.manifest import Manifest
+from eyelib.data.own.columns import VIEWS
 from eyelib.data.transforms import to_tensor
 from eyelib.data.views import placed_views, prepare_eye
 from eyelib.errors import EyelibError

@@ -7,8 +7,8 @@ from PIL import Image
 
 from eyelib.data.copies import for_comparing
 from eyelib.data.fundus import cropped_fundus, surround_of
-from eyelib.data.kinds import IN_WORDS, kind_of
-from eyelib.data.view_pairs import FAULTS, view_fault
+from eyelib.data.own.kinds import IN_WORDS, kind_of
+from eyelib.data.own.view_pairs import FAULTS, view_fault
 
 
 class Objection(NamedTuple):

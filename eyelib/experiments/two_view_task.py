@@ -7,7 +7,7 @@ from torch.nn.functional import cross_entropy
 
 from eyelib.box_losses import Truth, box_loss
 from eyelib.data.boxes import KINDS
-from eyelib.data.grade_tables import GRADES
+from eyelib.data.public.grade_tables import GRADES
 from eyelib.data.transforms import augment_view, to_tensor
 from eyelib.data.views import Lesions, Views
 from eyelib.devices import seeded

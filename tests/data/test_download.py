@@ -7,8 +7,8 @@ import pytest
 from filelock import FileLock
 
 from eyelib.cli import main
-from eyelib.data import download
-from eyelib.data.download import Source, fetch
+from eyelib.data.public import download
+from eyelib.data.public.download import Source, fetch
 from eyelib.errors import EyelibError
 
 

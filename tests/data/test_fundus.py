@@ -4,11 +4,11 @@ import pytest
 from PIL import Image, ImageDraw
 from scipy import ndimage
 
-from eyelib.data.eye_disease import CLASSES, read_eye_disease
 from eyelib.data.fundus import enhance, isolate_fundus
 from eyelib.data.groups import find_groups, patient_numbers
 from eyelib.data.images import load_images, open_image
 from eyelib.data.manifest import Manifest
+from eyelib.data.public.eye_disease import CLASSES, read_eye_disease
 from eyelib.data.views import load_views
 from eyelib.errors import EyelibError
 

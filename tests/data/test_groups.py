@@ -7,8 +7,8 @@ from eyelib.data import copies
 from eyelib.data.audit import audit
 from eyelib.data.catalogue import load_dataset
 from eyelib.data.groups import duplicate_pairs, find_groups
-from eyelib.data.oct_drawing import draw_scan
-from eyelib.data.oct_phantom import SCANNERS
+from eyelib.data.phantoms.oct_drawing import draw_scan
+from eyelib.data.phantoms.oct_phantom import SCANNERS
 
 
 def test_groups_are_the_phantoms_true_people(phantom, tmp_path, monkeypatch):

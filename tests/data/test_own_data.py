@@ -7,12 +7,12 @@ import openpyxl
 import pytest
 
 from eyelib.book.privacy import load_discreetly
-from eyelib.data import file_finder
 from eyelib.data.boxes import EDGES
 from eyelib.data.catalogue import load_dataset
 from eyelib.data.groups import find_groups
 from eyelib.data.images import picture
-from eyelib.data.own_data import files_of
+from eyelib.data.own import file_finder
+from eyelib.data.own.reader import files_of
 from eyelib.data.problems import DataError
 from eyelib.errors import EyelibError
 

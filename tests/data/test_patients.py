@@ -7,9 +7,9 @@ import pytest
 from eyelib.book.privacy import load_discreetly
 from eyelib.data.audit import audit
 from eyelib.data.catalogue import load_dataset
-from eyelib.data.checks import joined_ids
-from eyelib.data.export_names import export_sources
-from eyelib.data.patients import read_patients
+from eyelib.data.own.checks import joined_ids
+from eyelib.data.own.export_names import export_sources
+from eyelib.data.own.patients import read_patients
 from eyelib.errors import EyelibError
 
 SURNAMES = [f"{a}{b}" for a in ("Ash", "Birch", "Elm", "Oak") for b in ("by", "ford", "ley", "ton")]

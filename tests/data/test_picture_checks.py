@@ -8,7 +8,7 @@ from sklearn.datasets import load_sample_images
 
 from eyelib.data.catalogue import load_dataset
 from eyelib.data.images import open_image
-from eyelib.data.kinds import kind_of
+from eyelib.data.own.kinds import kind_of
 from eyelib.errors import EyelibError
 
 

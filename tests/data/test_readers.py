@@ -1,9 +1,10 @@
 import pandas as pd
 import pytest
 
-from eyelib.data import eye_disease, manifest, octdl
+from eyelib.data import manifest
 from eyelib.data.catalogue import load_dataset
 from eyelib.data.manifest import Manifest
+from eyelib.data.public import eye_disease, octdl
 from eyelib.errors import EyelibError
 
 OCTDL_FILES = [f"{name}/{name.lower()}_00{n}_1.jpg" for n, name in enumerate(octdl.CLASSES)]

@@ -5,7 +5,7 @@ import pytest
 
 from eyelib.cli import main
 from eyelib.data.catalogue import load_dataset
-from eyelib.data.idrid import TABLE_OF_FOLDER
+from eyelib.data.public.idrid import TABLE_OF_FOLDER
 from eyelib.errors import EyelibError
 
 SAVED_AS = {

@@ -4,8 +4,8 @@ import pytest
 
 from eyelib.data.boxes import covered
 from eyelib.data.images import open_image
-from eyelib.data.marked import marked_phantom
-from eyelib.data.oct_drawing import Scanner, draw_scan, lesion_mask
+from eyelib.data.phantoms.marked import marked_phantom
+from eyelib.data.phantoms.oct_drawing import Scanner, draw_scan, lesion_mask
 from eyelib.experiments import map_study
 from eyelib.experiments.cohort import rows_of
 from eyelib.experiments.federated_deit import train

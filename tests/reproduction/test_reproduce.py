@@ -11,7 +11,7 @@ from sklearn import metrics as sk
 
 from eyelib.book.evidence import show_study
 from eyelib.cli import main
-from eyelib.data import drtid, eye_disease
+from eyelib.data.public import drtid, eye_disease
 from eyelib.errors import Diverged, EyelibError
 from eyelib.experiments.reopen import open_run
 from eyelib.recorded import add_fold, recorded_folds, recorded_outcomes

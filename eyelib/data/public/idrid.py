@@ -11,8 +11,8 @@ import pandas as pd
 
 from eyelib.data.boxes import EDGES, read_yolo, yolo_edges
 from eyelib.data.folders import locate
-from eyelib.data.grade_tables import graded_manifest, read_table
 from eyelib.data.manifest import Manifest, checksum
+from eyelib.data.public.grade_tables import graded_manifest, read_table
 from eyelib.errors import EyelibError
 
 TABLE_OF_FOLDER = {

@@ -19,7 +19,7 @@ from pydantic import (
     model_validator,
 )
 
-from eyelib.data.patterns import compile_pattern
+from eyelib.data.own.patterns import compile_pattern
 from eyelib.data.problems import Problem
 from eyelib.errors import EyelibError, bullet_list, suggest
 

@@ -10,11 +10,11 @@ import pandas as pd
 from PIL import Image, ImageDraw
 
 from eyelib.cache import cached_drawings
-from eyelib.data import fundus_drawing
 from eyelib.data.boxes import EDGES, mirrored
-from eyelib.data.fundus_drawing import SHIFT, Lesion, draw_eye, place_lesions
-from eyelib.data.grade_tables import GRADES
 from eyelib.data.manifest import Manifest
+from eyelib.data.phantoms import fundus_drawing
+from eyelib.data.phantoms.fundus_drawing import SHIFT, Lesion, draw_eye, place_lesions
+from eyelib.data.public.grade_tables import GRADES
 from eyelib.storage import digest
 
 GRADE_CYCLE = [0, 2, 3, 0, 1, 4, 0, 2, 0, 3, 1, 0, 2, 4]  # of patients, in turn

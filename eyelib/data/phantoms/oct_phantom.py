@@ -10,9 +10,9 @@ import pandas as pd
 from PIL import Image
 
 from eyelib.cache import cached_drawings
-from eyelib.data import oct_drawing
 from eyelib.data.manifest import Manifest
-from eyelib.data.oct_drawing import Scanner, draw_scan, lesion_mask
+from eyelib.data.phantoms import oct_drawing
+from eyelib.data.phantoms.oct_drawing import Scanner, draw_scan, lesion_mask
 from eyelib.storage import digest
 
 SHARES = {"AMD": 0.42, "DME": 0.1, "ERM": 0.1, "NO": 0.2, "RAO": 0.04, "RVO": 0.08, "VID": 0.06}

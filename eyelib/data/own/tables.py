@@ -13,9 +13,9 @@ import openpyxl
 import pandas as pd
 from openpyxl.cell.read_only import ReadOnlyCell
 
-from eyelib.data.columns import header_faults, places_of, rows_and_others
-from eyelib.data.description import Description, clean
 from eyelib.data.manifest import MAX_IMAGES
+from eyelib.data.own.columns import header_faults, places_of, rows_and_others
+from eyelib.data.own.description import Description, clean
 from eyelib.data.problems import DataError, Problem
 from eyelib.errors import EyelibError
 

@@ -5,7 +5,7 @@ import re
 import numpy as np
 import pandas as pd
 
-from eyelib.data.description import clean
+from eyelib.data.own.description import clean
 
 ALTERED = (
     "aug(?:mented|mentation)?|[hv]_?flip|flip(?:ped)?(?:_?(?:[hv]|lr|ud|horizontal|vertical))?|hf|vf"

@@ -7,13 +7,13 @@ import pandas as pd
 from scipy.stats import binom
 
 from eyelib.cache import cached_array
-from eyelib.data.description import Description
 from eyelib.data.images import decoding_key
 from eyelib.data.manifest import Manifest
-from eyelib.data.patients import eye_marks
+from eyelib.data.own.description import Description
+from eyelib.data.own.patients import eye_marks
+from eyelib.data.own.view_pairs import FAULTS, VIEWS_VERSION, view_fault
 from eyelib.data.problems import Problem
 from eyelib.data.survey import survey, usual_kinds
-from eyelib.data.view_pairs import FAULTS, VIEWS_VERSION, view_fault
 from eyelib.storage import digest
 
 SOME_PHOTOGRAPHS = 0.1  # the share of images that makes an unstated modality matter

@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pandas as pd
 
-from eyelib.data.description import Description, clean
 from eyelib.data.folders import images_under, subfolders
+from eyelib.data.own.description import Description, clean
 from eyelib.data.problems import DataError, Problem
 from eyelib.data.splits import part_named
 

@@ -9,12 +9,12 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from eyelib.data.columns import SEVERAL
 from eyelib.data.copies import chained, linked
-from eyelib.data.description import Description
-from eyelib.data.file_finder import is_file
 from eyelib.data.manifest import Manifest
-from eyelib.data.patients import eye_marks
+from eyelib.data.own.columns import SEVERAL
+from eyelib.data.own.description import Description
+from eyelib.data.own.file_finder import is_file
+from eyelib.data.own.patients import eye_marks
 from eyelib.data.problems import Problem
 from eyelib.data.splits import FEWEST_GROUPS, part_named
 

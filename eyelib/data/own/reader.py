@@ -7,29 +7,29 @@ import numpy as np
 import pandas as pd
 
 from eyelib.cache import forget_earlier
-from eyelib.data import checks, picture_checks
 from eyelib.data.boxes import EDGES, read_yolo, yolo_edges
-from eyelib.data.class_folders import read_class_folders
-from eyelib.data.columns import FILE_COLUMNS, ONE_HOT, PLACES, unclaimed_columns
 from eyelib.data.copies import chained, linked
-from eyelib.data.description import (
+from eyelib.data.groups import find_groups
+from eyelib.data.images import Unreadable, decoding_key
+from eyelib.data.manifest import Manifest
+from eyelib.data.own import checks, picture_checks
+from eyelib.data.own.class_folders import read_class_folders
+from eyelib.data.own.columns import FILE_COLUMNS, ONE_HOT, PLACES, unclaimed_columns
+from eyelib.data.own.description import (
     Description,
     clean,
     described,
     description_files,
     nearly_named,
 )
-from eyelib.data.file_finder import is_file
-from eyelib.data.groups import find_groups
-from eyelib.data.images import Unreadable, decoding_key
-from eyelib.data.listed_files import unlisted_images, with_files
-from eyelib.data.manifest import Manifest
-from eyelib.data.patients import read_patients
-from eyelib.data.patterns import compile_pattern, fields_of
+from eyelib.data.own.file_finder import is_file
+from eyelib.data.own.listed_files import unlisted_images, with_files
+from eyelib.data.own.patients import read_patients
+from eyelib.data.own.patterns import compile_pattern, fields_of
+from eyelib.data.own.tables import Table, read_manifest
 from eyelib.data.problems import DataError, Problem
 from eyelib.data.splits import part_named
 from eyelib.data.survey import survey
-from eyelib.data.tables import Table, read_manifest
 from eyelib.storage import digest
 
 

@@ -6,12 +6,12 @@ from pathlib import Path
 
 import pandas as pd
 
-from eyelib.data.columns import VIEWS
-from eyelib.data.description import Description, as_yaml
-from eyelib.data.file_finder import FileFinder
 from eyelib.data.folders import IMAGE_SUFFIXES, is_stray
+from eyelib.data.own.columns import VIEWS
+from eyelib.data.own.description import Description, as_yaml
+from eyelib.data.own.file_finder import FileFinder
+from eyelib.data.own.tables import Table
 from eyelib.data.problems import DataError, Problem
-from eyelib.data.tables import Table
 from eyelib.errors import EyelibError
 
 

@@ -5,8 +5,8 @@ from pathlib import Path
 import pandas as pd
 
 from eyelib.data.folders import locate
-from eyelib.data.grade_tables import graded_manifest, read_table
 from eyelib.data.manifest import Manifest
+from eyelib.data.public.grade_tables import graded_manifest, read_table
 
 TABLES = ("a. DR_grade_Training.csv", "b. DR_grade_Testing.csv")
 COLUMNS = {"Macula": "macula", "Optic disc": "disc", "Grade": "label"}

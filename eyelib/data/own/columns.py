@@ -6,7 +6,7 @@ from typing import get_args
 
 import pandas as pd
 
-from eyelib.data.description import Column, Description, as_yaml, clean
+from eyelib.data.own.description import Column, Description, as_yaml, clean
 from eyelib.data.problems import Problem
 
 VIEWS = ("image", "macula", "disc")

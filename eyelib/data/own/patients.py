@@ -12,9 +12,9 @@ from itertools import chain
 
 import pandas as pd
 
-from eyelib.data.description import clean
-from eyelib.data.export_names import source_name, without_extension
-from eyelib.data.patterns import EYE
+from eyelib.data.own.description import clean
+from eyelib.data.own.export_names import source_name, without_extension
+from eyelib.data.own.patterns import EYE
 from eyelib.data.problems import Problem
 from eyelib.data.splits import PART_OF_NAME
 

@@ -1,0 +1,1 @@
+"""Drawn data sets, whose truth is known."""
