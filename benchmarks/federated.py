@@ -9,14 +9,16 @@ import torch
 from benchmarks.harness import Clock, Result, race
 from benchmarks.plain_deit import PlainTraining
 from benchmarks.sides import pooled_octdl
+from eyelib.data.batches import Examples
 from eyelib.data.images import load_images
 from eyelib.data.manifest import Manifest
 from eyelib.experiments.cohort import cohort_table, rows_of
 from eyelib.experiments.federated_deit import untrained_student
-from eyelib.experiments.learners import TEACHER_RECIPE, learners_for, student_recipe
+from eyelib.experiments.frozen_cache import cached_features
+from eyelib.experiments.learners import learners_for, recipe_for
 from eyelib.experiments.running import run_rounds
 from eyelib.experiments.settings import Settings
-from eyelib.experiments.tasks import build_student, student_task, teacher_features
+from eyelib.experiments.teaching import build_teacher, taught, teacher_recipe
 from eyelib.models.pretrained import load_vit
 from eyelib.models.teacher import teacher_head
 from eyelib.rounds import Progress
@@ -57,35 +59,37 @@ def _rounds(manifest: Manifest, settings: Settings, clock: Clock) -> Result:
 
 def _timed_rounds(task: Task, cohort: pd.DataFrame, settings: Settings, clock: Clock) -> float:
     began = clock()
-    learners = learners_for(task, student_recipe(settings, cohort), cohort, settings)
-    run_rounds(learners, Progress(settings.rounds, None, trainable_weights(task.model)), "Rounds")
+    learners = learners_for(task, recipe_for(settings, cohort), cohort, settings)
+    run_rounds(learners, Progress(settings.rounds, trainable_weights(task.model), "last"))
     return clock() - began
 
 
 def _cached(manifest: Manifest, cohort: pd.DataFrame, settings: Settings, clock: Clock) -> Result:
     count, held = SLICE[settings.device], len(rows_of(cohort, "train"))
     began = clock()
-    load_images(manifest, settings.image_size)
+    images = load_images(manifest, settings.image_size)
     before = clock() - began
-    describe = teacher_features(manifest, settings)
-    describe(np.array([count]))  # builds the network
+    describe = partial(
+        cached_features, images, build_teacher(settings), settings.device, settings.precision
+    )
+    describe(np.array([count]))  # warms up
     began = clock()
     some = describe(np.arange(count))
     before += (clock() - began) / count * (cohort["part"] != "test").sum()
     del describe
 
     # The slice's features stand in for everyone's, which changes no timing.
-    head, labels = teacher_head(some.shape[1], len(manifest.classes)), torch.tensor(manifest.labels)
     teacher = Task(
-        head,
-        manifest.labels,
-        loss=lambda rows: torch.nn.functional.cross_entropy(head(some[rows % count]), labels[rows]),
-        logits=lambda rows: head(some[rows % count]),
+        teacher_head(some.shape[1], len(manifest.classes)),
+        Examples(some[np.arange(len(manifest)) % count], manifest.labels),
+        lambda logits, targets: torch.nn.functional.cross_entropy(logits, targets.labels),
     )
-    fitting = {name: getattr(TEACHER_RECIPE, name) for name in ("local_epochs", "batch_size")}
+    fitting = {
+        name: getattr(teacher_recipe(settings), name) for name in ("local_epochs", "batch_size")
+    }
     before += _timed_rounds(teacher, cohort, settings.but(rounds=20, **fitting), clock)
 
-    task = student_task(build_student(settings, len(manifest.classes)), manifest, settings, teacher)
+    task = taught(untrained_student(manifest, settings, cohort).task, teacher, settings)
     draws, few = DRAWS[settings.device] or held, settings.clients * settings.batch_size
     # Two sizes of round part the cost of a draw from that of validating and averaging.
     _, small, large = (
@@ -110,8 +114,8 @@ def _asked(manifest: Manifest, cohort: pd.DataFrame, settings: Settings, clock: 
     for stage in (partial(plain.epoch, teacher), partial(plain.describe, teacher), plain.macro_f1):
         stage()
         times.append(clock())
-    taught, described, validated = np.diff(times)
+    trained, described, validated = np.diff(times)
     return {
         "before_rounds": described / count * (cohort["part"] != "test").sum(),
-        "each_round": taught / count * len(rows_of(cohort, "train")) + validated,
+        "each_round": trained / count * len(rows_of(cohort, "train")) + validated,
     }

@@ -6,10 +6,10 @@ from benchmarks.plain_deit import PlainTraining
 from eyelib.data.catalogue import load_dataset
 from eyelib.data.manifest import Manifest
 from eyelib.experiments.cohort import cohort_table
-from eyelib.experiments.learners import learners_for, student_recipe
+from eyelib.experiments.federated_deit import untrained_student
+from eyelib.experiments.learners import learners_for, recipe_for
 from eyelib.experiments.running import on_this_machine
 from eyelib.experiments.settings import Settings, settings_for
-from eyelib.experiments.tasks import build_student, student_task
 from eyelib.rounds import POOL
 from eyelib.training import Weights, trainable_weights
 
@@ -20,10 +20,9 @@ class EyelibTraining:
     """Pooled training without a teacher, a round at a time."""
 
     def __init__(self, manifest: Manifest, cohort: pd.DataFrame, settings: Settings) -> None:
-        model = build_student(settings, len(manifest.classes))
-        task = student_task(model, manifest, settings, None)
-        self.learner = learners_for(task, student_recipe(settings, cohort), cohort, settings)[POOL]
-        self.weights, self.rounds = trainable_weights(model), 0
+        task = untrained_student(manifest, settings, cohort).task
+        self.learner = learners_for(task, recipe_for(settings, cohort), cohort, settings)[POOL]
+        self.weights, self.rounds = trainable_weights(task.model), 0
         self.state: Weights = {}
 
     def epoch(self) -> float:

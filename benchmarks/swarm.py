@@ -36,7 +36,7 @@ def _on_features(device: str, clock: Clock) -> Result:
     run, rows = _held_out(device)
     times = [clock()]
     for seed in range(4):
-        fitness = Fitness(run.task, run.views, rows, run.settings)
+        fitness = Fitness(run.task, rows)
         swarm_search(fitness, run.settings.particles, run.settings.iterations, seed)
         times.append(clock())
     first, *later = np.diff(times)

@@ -33,6 +33,7 @@ parts:
   - caption: Conclusion
     chapters:
       - file: chapters/15_reproduction_report
+      - file: chapters/17_your_own_idea
       - file: course
       - file: glossary
       - file: references
@@ -43,6 +44,7 @@ parts:
       - file: manual/own-data
       - file: manual/checks
       - file: manual/parameters
+      - file: manual/own-ideas
       - file: manual/runs
       - file: manual/results
       - file: manual/deployment

@@ -6,6 +6,7 @@ import torch
 from torchvision.ops import batched_nms, box_iou
 
 from eyelib.data.boxes import EDGES
+from eyelib.metrics import summed_precision
 
 HIT = 0.5  # the IoU at which a box counts as found
 SAME_LESION = 0.3  # of two boxes that overlap by more, only the surer is kept
@@ -36,9 +37,8 @@ def match(found: pd.DataFrame, truth: pd.DataFrame, least: float) -> pd.Series:
 
 
 def precision_and_recall(found: pd.DataFrame, truth: pd.DataFrame) -> pd.DataFrame:
-    """Both, after each found box in order of score, when a hit needs an IoU of one half."""
-    ranked = found.sort_values("score", ascending=False, kind="stable")
-    hits = (match(ranked, truth, HIT) > 0).cumsum().to_numpy()
+    """Precision and recall after each found box, in order of score. A hit has an IoU of 0.5."""
+    hits = _ranked_hits(found, truth).cumsum()
     return pd.DataFrame(
         {"precision": hits / np.arange(1, len(hits) + 1), "recall": hits / len(truth)}
     )
@@ -46,9 +46,8 @@ def precision_and_recall(found: pd.DataFrame, truth: pd.DataFrame) -> pd.DataFra
 
 def average_precision(found: pd.DataFrame, truth: pd.DataFrame) -> float:
     """The area under the precision-recall curve, with each dip filled in, as PASCAL VOC does."""
-    curve = precision_and_recall(found, truth)
-    best_from_here = curve["precision"][::-1].cummax()[::-1]
-    return float((best_from_here * np.diff(curve["recall"], prepend=0)).sum())
+    hits = _ranked_hits(found, truth)
+    return float(summed_precision(hits, np.arange(1, len(hits) + 1)) / len(truth))
 
 
 def score_boxes(found: pd.DataFrame, truth: pd.DataFrame) -> dict[str, float]:
@@ -84,6 +83,11 @@ def blind_boxes(training: pd.DataFrame, ids: pd.Series) -> pd.DataFrame:
     support = (hits & (kinds[:, None] == kinds)).sum(axis=1)
     best = suppress(training.drop(columns="id").assign(score=support / support.max(initial=1)))
     return pd.DataFrame({"id": ids}).merge(best, how="cross")
+
+
+def _ranked_hits(found: pd.DataFrame, truth: pd.DataFrame) -> np.ndarray:
+    ranked = found.sort_values("score", ascending=False, kind="stable")
+    return (match(ranked, truth, HIT) > 0).to_numpy()
 
 
 def _corners(boxes: pd.DataFrame) -> torch.Tensor:

@@ -50,9 +50,9 @@ def calibrate(
 
     best = minimize(cost, np.zeros(1 + probabilities.shape[1]), method="L-BFGS-B").x
     fitted = Calibration(float(np.exp(best[0])), best[1:].tolist(), {})
-    chances = fitted.apply(probabilities)
+    probs = fitted.apply(probabilities)
     thresholds = {
-        question: youden_threshold(np.isin(labels, yes), chances[:, yes].sum(axis=1))
+        question: youden_threshold(np.isin(labels, yes), probs[:, yes].sum(axis=1))
         for question, yes in asked.items()
     }
     return replace(fitted, thresholds=thresholds)
@@ -75,5 +75,5 @@ def reliability(labels: np.ndarray, probabilities: np.ndarray, bins: int = 8) ->
     return pd.DataFrame(rows, columns=["confidence", "accuracy", "images"])
 
 
-def _log_calibrated(chances: np.ndarray, temperature: float, shifts: np.ndarray) -> np.ndarray:
-    return log_softmax(np.log(chances.clip(SMALLEST_PROBABILITY)) / temperature + shifts, axis=1)
+def _log_calibrated(probs: np.ndarray, temperature: float, shifts: np.ndarray) -> np.ndarray:
+    return log_softmax(np.log(probs.clip(SMALLEST_PROBABILITY)) / temperature + shifts, axis=1)

@@ -89,6 +89,7 @@ def _parser() -> argparse.ArgumentParser:
     predict.add_argument(
         "--answer-all", action="store_true", help="even if unlike the training images"
     )
+    predict.add_argument("--checkpoint", type=_path, metavar="FILE", help="if the trunk has moved")
     predict.set_defaults(run=_predict)
 
     deploy = commands.add_parser("deploy", help="train with real sites, across machines")
@@ -173,10 +174,10 @@ def _audit(chosen: argparse.Namespace) -> None:
     try:
         manifest = load_dataset(chosen.dataset)
     except DataError as error:
-        cut = error.report(most=most) != error.report(most=sys.maxsize)
-        raise EyelibError(
-            error.report(most=most) + "\n\n`--all` lists every place." * cut
-        ) from None
+        report = error.report(most=most)
+        if report != error.report(most=sys.maxsize):
+            report += "\n\n`--all` lists every place."
+        raise EyelibError(report) from None
     findings = audit(manifest)
     heading = f"{manifest.name}: {manifest.root}\n\n"
     print(findings.to_json() if chosen.json else heading + findings.report(most))
@@ -276,7 +277,9 @@ def _predict(chosen: argparse.Namespace) -> None:
     from eyelib.commands.predict import predict
 
     options = chosen.out, chosen.maps, chosen.calibrated, chosen.device, chosen.replace
-    done = predict(chosen.folder, chosen.inputs, *options, chosen.answer_all)
+    done = predict(
+        chosen.folder, chosen.inputs, *options, chosen.answer_all, checkpoint=chosen.checkpoint
+    )
     print(
         f"{len(done.table):,} rows are in {chosen.out}. They aren't diagnoses.",
         *done.notes,

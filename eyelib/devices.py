@@ -60,16 +60,18 @@ def describe_hardware(device: str) -> str:
 
 @contextmanager
 def seeded(*key: int) -> Iterator[np.random.Generator]:
-    """Inside, chance depends on `key` alone. The caller's random state is put back afterwards.
+    """Inside, random numbers depend on `key` alone. The caller's state is put back afterwards.
 
     Each epoch of each site has its own key, so a resumed run has no random state to restore.
     """
     random = np.random.default_rng(key)
     strict = torch.are_deterministic_algorithms_enabled()
-    with torch.random.fork_rng(devices=[]):
-        # Models are built and images augmented on the CPU, so its generator is the only one used.
-        torch.default_generator.manual_seed(int(random.integers(2**63)))
-        torch.use_deterministic_algorithms(strict or torch.cuda.is_initialized())
+    seed, cuda = int(random.integers(2**63)), torch.cuda.is_initialized()
+    with torch.random.fork_rng(devices=[torch.cuda.current_device()] if cuda else []):
+        torch.default_generator.manual_seed(seed)
+        if cuda:  # for dropout: models are built and images augmented with the CPU's generator
+            torch.cuda.manual_seed(seed)
+        torch.use_deterministic_algorithms(strict or cuda)
         try:
             yield random
         finally:

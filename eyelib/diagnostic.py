@@ -22,11 +22,11 @@ def diagnostic_table(
     rows = []
     for site, own in places:
         labels, raw = labels_and_chances(own)
-        chances, groups = calibration.apply(raw), own["group"].to_numpy()
+        probs, groups = calibration.apply(raw), own["group"].to_numpy()
         for question, yes in questions(list(classes), graded).items():
             cases, threshold = np.isin(labels, yes), calibration.thresholds[question]
             about = {"site": site, "class": question, "images": len(own), "cases": cases.sum()}
-            rows.append(about | _measure(cases, chances[:, yes].sum(axis=1), threshold, groups))
+            rows.append(about | _measure(cases, probs[:, yes].sum(axis=1), threshold, groups))
     return pd.DataFrame(rows)
 
 
@@ -45,15 +45,15 @@ def in_brackets(table: pd.DataFrame) -> pd.DataFrame:
 
 
 def _measure(
-    cases: np.ndarray, chances: np.ndarray, threshold: float | None, groups: np.ndarray
+    cases: np.ndarray, probs: np.ndarray, threshold: float | None, groups: np.ndarray
 ) -> dict[str, float]:
-    said = chances >= (threshold or 0)
+    said = probs >= (threshold or 0)
     out_of = {"sensitivity": cases, "specificity": ~cases, "ppv": said, "npv": ~said}
     found = {}
     for name, among in out_of.items():
         among = among & (threshold is not None)
         found[name] = share_interval((said == cases)[among], groups[among])
     row = {"threshold": np.nan if threshold is None else threshold}
-    for name, one in (found | {"auc": auc_interval(cases, chances, groups)}).items():
+    for name, one in (found | {"auc": auc_interval(cases, probs, groups)}).items():
         row |= {name: one["mean"], f"{name}_low": one["low"], f"{name}_high": one["high"]}
     return row

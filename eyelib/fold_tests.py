@@ -23,7 +23,7 @@ def t_interval(scores: pd.Series) -> dict[str, float]:
 
 
 def mcnemar(first: Outcomes, second: Outcomes) -> dict[str, float]:
-    """The exact test of the images that just one model gets right. It takes them for strangers."""
+    """McNemar's exact test of the images that just one model gets right, taken as independent."""
     tables = (model.predictions.set_index("id") for model in (first, second))
     ours, theirs = (table["label"] == table["predicted"] for table in tables)
     wins, losses = int((ours & ~theirs).sum()), int((theirs & ~ours).sum())

@@ -1,26 +1,8 @@
-"""Confidence intervals that respect groups: one patient's scans aren't independent."""
+"""The interval of a share, such as a sensitivity, that respects groups of images."""
 
 import numpy as np
 import pandas as pd
-from scipy.stats import beta, bootstrap, t
-
-RESAMPLES = 2000
-
-
-def mean_interval(values: pd.Series, groups: pd.Series) -> dict[str, float]:
-    """The `mean`, and a 95% interval from `low` to `high` by drawing whole groups again."""
-    totals = values.groupby(groups).agg(["sum", "count"]).query("count > 0")
-    low = high = np.nan
-    if len(totals) > 1:
-        low, high = bootstrap(
-            (totals["sum"], totals["count"]),
-            lambda sums, counts, axis: sums.sum(axis) / counts.sum(axis),
-            paired=True,
-            n_resamples=RESAMPLES,
-            method="percentile",
-            rng=0,
-        ).confidence_interval
-    return {"mean": float(values.mean()), "low": float(low), "high": float(high)}
+from scipy.stats import beta, t
 
 
 def share_interval(right: np.ndarray, groups: np.ndarray) -> dict[str, float]:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 from scipy.stats import entropy
-from sklearn.metrics import precision_recall_fscore_support, roc_auc_score
+from sklearn.metrics import roc_auc_score
 
 SMALLEST_PROBABILITY = 1e-12
 LOWEST_GRADE = {"disease": 1, "referable": 2}  # any retinopathy, and moderate or worse
@@ -27,25 +27,38 @@ class Tally:
 
     def scores(self) -> dict[str, float]:
         """Loss and accuracy; precision, recall and F1 as macro and as weighted averages."""
-        images = self.confusion.sum()
-        scores = {"loss": self.loss_sum / images, "accuracy": self.confusion.trace() / images}
-        true, predicted = self.confusion.nonzero()
-        counts = self.confusion[true, predicted]
-        for average in ("macro", "weighted"):
-            precision, recall, f1, _ = precision_recall_fscore_support(
-                true, predicted, average=average, sample_weight=counts, zero_division=0
-            )
-            named = {"precision": precision, "recall": recall, "f1": f1}
-            scores |= {f"{average}_{name}": score for name, score in named.items()}
-        return {name: float(score) for name, score in scores.items()}
+        scores = {name: float(one) for name, one in confusion_scores(self.confusion).items()}
+        del scores["kappa"]
+        return {"loss": float(self.loss_sum / self.confusion.sum()), **scores}
 
     def kappa(self) -> float:
         """Quadratic weighted kappa, for classes that are grades in order: 0 is chance."""
-        grades = np.arange(len(self.confusion))
-        penalty = (grades[:, None] - grades) ** 2
-        by_chance = np.outer(self.confusion.sum(axis=1), self.confusion.sum(axis=0))
-        expected = (penalty * by_chance).sum() / self.confusion.sum()
-        return float(1 - (penalty * self.confusion).sum() / expected) if expected else float("nan")
+        return float(confusion_scores(self.confusion)["kappa"])
+
+
+@np.errstate(divide="ignore", invalid="ignore")  # a class may be absent, or never predicted
+def confusion_scores(confusion: np.ndarray) -> dict[str, np.ndarray]:
+    """Every score of a confusion matrix (true, predicted), or of a stack (..., true, predicted)."""
+    right, true, predicted = confusion.diagonal(0, -2, -1), confusion.sum(-1), confusion.sum(-2)
+    scores = {"accuracy": right.sum(-1) / true.sum(-1)}
+    out_of = {"precision": predicted, "recall": true, "f1": (true + predicted) / 2}
+    for average, weights in {"macro": true + predicted > 0, "weighted": true}.items():
+        for name, total in out_of.items():
+            by_class = np.nan_to_num(right / total)
+            scores[f"{average}_{name}"] = (by_class * weights).sum(-1) / weights.sum(-1)
+    grades = np.arange(true.shape[-1])
+    penalty = (grades[:, None] - grades) ** 2
+    by_chance = ((true @ penalty) * predicted).sum(-1) / true.sum(-1)
+    return scores | {"kappa": 1 - (penalty * confusion).sum((-2, -1)) / by_chance}
+
+
+def summed_precision(hits: np.ndarray, found: np.ndarray) -> np.ndarray:
+    """Average precision times the true boxes, with each dip of the curve filled in as VOC does.
+
+    Down a ranking (..., ranks), `hits` counts each rank's right boxes, and `found` all so far.
+    """
+    precision = hits.cumsum(-1) / np.maximum(found, 1)
+    return (hits * np.maximum.accumulate(precision[..., ::-1], axis=-1)[..., ::-1]).sum(-1)
 
 
 def tally(labels: np.ndarray, probabilities: np.ndarray) -> Tally:
@@ -74,10 +87,10 @@ def score_grades(labels: np.ndarray, probabilities: np.ndarray) -> dict[str, flo
     scores = score(labels, probabilities, graded=True)
     del scores["top5_accuracy"]  # there are only five grades
     for question, lowest in LOWEST_GRADE.items():
-        truth, chance = labels >= lowest, probabilities[:, lowest:].sum(axis=1)
-        said, both = chance >= 0.5, truth.any() and not truth.all()
+        truth, prob = labels >= lowest, probabilities[:, lowest:].sum(axis=1)
+        said, both = prob >= 0.5, truth.any() and not truth.all()
         scores |= {
-            f"{question}_auc": float(roc_auc_score(truth, chance)) if both else np.nan,
+            f"{question}_auc": float(roc_auc_score(truth, prob)) if both else np.nan,
             f"{question}_sensitivity": float(said[truth].mean()) if truth.any() else np.nan,
             f"{question}_specificity": float((~said[~truth]).mean()) if both else np.nan,
         }
@@ -87,8 +100,8 @@ def score_grades(labels: np.ndarray, probabilities: np.ndarray) -> dict[str, flo
 def commonest_class_scores(training_labels: np.ndarray, labels: np.ndarray) -> dict[str, float]:
     """The scores on `labels` of always answering with the commonest of `training_labels`."""
     classes, counts = np.unique(training_labels, return_counts=True)
-    chances = np.tile(counts / counts.sum(), (len(labels), 1))
-    return score(np.searchsorted(classes, labels), chances, graded=True)
+    probs = np.tile(counts / counts.sum(), (len(labels), 1))
+    return score(np.searchsorted(classes, labels), probs, graded=True)
 
 
 def mean_entropy(probabilities: np.ndarray) -> float:
@@ -98,10 +111,10 @@ def mean_entropy(probabilities: np.ndarray) -> float:
 
 def labels_and_chances(predictions: pd.DataFrame) -> tuple[np.ndarray, np.ndarray]:
     """Class indices, and probabilities (images, classes), from the columns of `predictions.csv`."""
-    chances = predictions.filter(regex="^p_")
-    classes = chances.columns.str.removeprefix("p_")
+    probs = predictions.filter(regex="^p_")
+    classes = probs.columns.str.removeprefix("p_")
     labels = classes.get_indexer(pd.Index(predictions["label"]))
-    return labels, np.ascontiguousarray(chances, float)
+    return labels, np.ascontiguousarray(probs, float)
 
 
 def confusion_table(predictions: pd.DataFrame, classes: Sequence[str]) -> pd.DataFrame:

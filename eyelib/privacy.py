@@ -9,7 +9,7 @@ import logging
 import os
 import warnings
 from contextlib import ExitStack
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path
 
@@ -60,7 +60,7 @@ class Budget:
         return _noise_for(self.epsilon, self.delta, self.sampling_rate, self.most_steps)
 
     def epsilon_after(self, steps: int) -> float:
-        """What that many steps cost, by Opacus's Rényi accountant."""
+        """The epsilon that so many `steps` spend, by Opacus's Rényi accountant."""
         accountant = RDPAccountant()
         accountant.history = [(self.noise, self.sampling_rate, steps)] if steps else []
         with warnings.catch_warnings(action="ignore"):  # that another order might give less
@@ -111,18 +111,21 @@ class PrivateLearner(Learner):
 
     budget: Budget
     ledger: Ledger
+    private = True
 
     @property
     def weight(self) -> int:
         return 1  # its number of images is private too
 
     def train_round(
-        self, round_: int, weights: Weights, state: Weights
+        self, round_: int, weights: Weights, state: Weights, proximal_mu: float = 0
     ) -> tuple[Weights, Weights, dict[str, float]]:
         budget, model, steps = self.budget, self.task.model, self.budget.steps_in_a_round
+        if proximal_mu:
+            raise Refusal("private training has no proximal term. Use another strategy")
         self.ledger.pay(round_, budget)
         load_trainable(model, weights)
-        optimiser = Optimiser(self.task, self.recipe, state)
+        optimiser = Optimiser(self.task, replace(self.recipe, precision="float32"), state)
         private = SecretNoise(
             optimiser.adam,
             noise_multiplier=budget.noise,
@@ -131,13 +134,14 @@ class PrivateLearner(Learner):
             loss_reduction="sum",  # Adam needs no mean, which would bring in the number of images
         )
         hooked = GradSampleModule(model.train())  # keeps a gradient for each image
-        with ExitStack() as stack, warnings.catch_warnings():
+        with ExitStack() as stack, self.task.caching(), warnings.catch_warnings():
             stack.callback(hooked.to_standard_module)
             warnings.filterwarnings("ignore", "Full backward hook")  # images take no gradient
             for step in range((round_ - 1) * steps, round_ * steps):
-                rate = schedule((step + 0.5) / (budget.rounds * steps))
-                optimiser.set_rate(self.recipe.learning_rate * rate)
                 self.private_step(private)
+                done = (step + 0.5) / (budget.rounds * steps)
+                optimiser.step(self.recipe.learning_rate * schedule(done))
+                private.zero_grad(set_to_none=True)
         return trainable_weights(model), optimiser.state(), {}
 
     def private_step(self, private: SecretNoise) -> None:
@@ -145,13 +149,12 @@ class PrivateLearner(Learner):
         rows = self.training_rows
         drawn = rows[secret_uniform(len(rows)) < self.budget.sampling_rate]  # Poisson sampling
         for start in range(0, len(drawn), CHUNK):
-            self.task.loss(drawn[start : start + CHUNK]).backward()
+            inputs, targets = self.task.data.batch(drawn[start : start + CHUNK])
+            self.task.criterion(self.task.model(inputs), targets).backward()
             private.clip_and_accumulate()
             for weights in private.params:
                 weights.grad_sample = None
         private.add_noise()
-        private.original_optimizer.step()
-        private.zero_grad(set_to_none=True)
 
     def validate(self, weights: Weights) -> Tally:
         raise Refusal("a private site gives out no scores")

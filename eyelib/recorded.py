@@ -67,32 +67,33 @@ def add_fold(folder: Path, run: Run, boxes: pd.DataFrame | None = None) -> None:
     write_record(folder, _summary([one.record for one in folds.values()], predictions, boxes))
 
 
-def _compact(chances: pd.DataFrame) -> pd.DataFrame:
+def _compact(probs: pd.DataFrame) -> pd.DataFrame:
     """Fewer digits, except in rows where the likeliest class would then tie with another."""
-    short = chances.map(_shortened)
+    short = probs.map(_shortened)
     tied = short.eq(short.max(axis=1), axis=0).sum(axis=1) > 1
-    return short.mask(tied, chances, axis=0)
+    return short.mask(tied, probs, axis=0)
 
 
-def _shortened(chance: float) -> float:
+def _shortened(prob: float) -> float:
     """Keep the digits of its distance from 0 or 1, or very sure answers would tie in an AUC."""
-    distance = min(chance, 1 - chance)
-    return round(chance, DIGITS - 1 - math.floor(math.log10(distance))) if distance > 0 else chance
+    distance = min(prob, 1 - prob)
+    return round(prob, DIGITS - 1 - math.floor(math.log10(distance))) if distance > 0 else prob
 
 
 def _summary(
     records: list[dict[str, Any]], predictions: pd.DataFrame, boxes: pd.DataFrame | None
 ) -> dict[str, Any]:
     first = records[0]
-    labels, chances = labels_and_chances(predictions)
-    scorer = score_grades if "variant" in first["settings"] else score
-    test = {"images": len(labels), **scorer(labels, chances)}
+    labels, probs = labels_and_chances(predictions)
+    scorer = score_grades if first["method"] == "two_view" else score
+    test = {"images": len(labels), **scorer(labels, probs)}
     if boxes is not None:
         test |= {name: observed(Outcomes(predictions, boxes), name) for name in BOX_MEASURES}
     validation = pd.DataFrame([record["metrics"]["validation"] for record in records], dtype=float)
     return {
         "format_version": FORMAT_VERSION,
         "status": "finished",
+        **{name: first[name] for name in ("method", "passed", "code", "input")},
         "settings": {name: value for name, value in first["settings"].items() if name != "fold"},
         "data": {name: first["data"][name] for name in ("name", "fingerprint", "classes")},
         "seconds": round(sum(record["seconds"] for record in records), 1),

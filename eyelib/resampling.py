@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from eyelib.errors import EyelibError
+from eyelib.metrics import confusion_scores, summed_precision
 
 DRAWS, DRAWS_A_TEST = 4000, 1000  # a corrected interval ends further out, and so needs more
 BOX_MEASURES = ("ap50", "iou_all", "iou_matched")
@@ -49,6 +50,15 @@ def difference(
     return _ends(ours - theirs, tests)
 
 
+def mean_interval(values: pd.Series, groups: pd.Series) -> dict[str, float]:
+    """The `mean` of some numbers, and its 95% interval from `low` to `high`."""
+    totals = values.groupby(groups).agg(["sum", "count"]).query("count > 0").to_numpy(float)
+    if len(totals) < 2:
+        return {"mean": float(values.mean()), "low": np.nan, "high": np.nan}
+    sums, counts = (group_draws(len(totals)) @ totals).T
+    return _ends(sums / counts, tests=1)
+
+
 def auc_interval(cases: np.ndarray, chances: np.ndarray, groups: np.ndarray) -> dict[str, float]:
     """One question's AUC. It has no interval if all draws agree, or one group has all the cases."""
     unknown = dict.fromkeys(["mean", "low", "high"], np.nan)
@@ -80,16 +90,16 @@ def weighted_scores(
             if model.boxes is None:
                 raise EyelibError(f"`{measure}` needs boxes, and this model has none.")
             return _box_scores(model.boxes, measure, groups, counts)
-        chances = table.filter(regex="^p_")
-        classes = chances.columns.str.removeprefix("p_")
+        probs = table.filter(regex="^p_")
+        classes = probs.columns.str.removeprefix("p_")
         group, truth = groups[table["id"]].to_numpy(), classes.get_indexer(pd.Index(table["label"]))
         if measure == "auc":
             weights = counts[:, group]
-            aucs = [_auc(truth == c, chances.to_numpy()[:, c], weights) for c in np.unique(truth)]
+            aucs = [_auc(truth == c, probs.to_numpy()[:, c], weights) for c in np.unique(truth)]
             return _mean_of_defined(np.stack(aucs, axis=1))
         confusions = np.zeros((counts.shape[1], len(classes), len(classes)))
         np.add.at(confusions, (group, truth, classes.get_indexer(pd.Index(table["predicted"]))), 1)
-        return _from_confusions(np.tensordot(counts, confusions, axes=1), measure)
+        return confusion_scores(np.tensordot(counts, confusions, axes=1))[measure]
 
 
 def _groups_of(models: Outcomes | Sequence[Outcomes]) -> pd.Series:
@@ -112,28 +122,12 @@ def _ends(scores: np.ndarray, tests: int) -> dict[str, float]:
     return {"mean": float(scores[0]), "low": low, "high": high}
 
 
-def _from_confusions(confusions: np.ndarray, measure: str) -> np.ndarray:
-    """As `Tally` scores one matrix, but for thousands (draws, true, predicted) at once."""
-    right, true, said = confusions.diagonal(0, 1, 2), confusions.sum(2), confusions.sum(1)
-    images = true.sum(1)
-    if measure == "accuracy":
-        return right.sum(1) / images
-    if measure == "kappa":
-        penalty = np.subtract.outer(*[np.arange(true.shape[1])] * 2) ** 2
-        by_chance = np.einsum("di,ij,dj->d", true, penalty, said) / images
-        return 1 - (penalty * confusions).sum((1, 2)) / by_chance
-    average, kind = measure.split("_")
-    out_of = {"precision": said, "recall": true, "f1": (true + said) / 2}[kind]
-    weights = {"macro": true + said > 0, "weighted": true}[average]
-    return np.average(np.nan_to_num(right / out_of), axis=1, weights=weights)
-
-
-def _auc(positive: np.ndarray, chances: np.ndarray, weights: np.ndarray) -> np.ndarray:
+def _auc(positive: np.ndarray, probs: np.ndarray, weights: np.ndarray) -> np.ndarray:
     """The share of pairs in which the case outranks the non-case. A tie counts one half."""
-    order = np.argsort(chances[~positive])
-    others = chances[~positive][order]
+    order = np.argsort(probs[~positive])
+    others = probs[~positive][order]
     below = np.pad(weights[:, ~positive][:, order].cumsum(axis=1), [(0, 0), (1, 0)])
-    beaten = sum(below[:, others.searchsorted(chances[positive], s)] for s in ("left", "right")) / 2
+    beaten = sum(below[:, others.searchsorted(probs[positive], s)] for s in ("left", "right")) / 2
     cases = weights[:, positive]
     return (cases * beaten).sum(axis=1) / cases.sum(axis=1) / below[:, -1]
 
@@ -158,14 +152,12 @@ def _box_scores(
 
 
 def _summed_precision(found: pd.DataFrame, counts: np.ndarray) -> np.ndarray:
-    """The precision at each hit, with dips filled in, added over the hits."""
+    """`summed_precision` of the `found` boxes, for each row of `counts`."""
     ranked = found.sort_values("score", ascending=False, kind="stable")
     hit, group = ranked["hit"].to_numpy(bool), ranked["group"].to_numpy()
     since_last = np.zeros((counts.shape[1], hit.sum() + 1))  # each group's boxes up to each hit
     np.add.at(since_last, (group, hit.cumsum() - hit), 1)
-    hits, so_far = counts[:, group[hit]], counts @ since_last.cumsum(axis=1)[:, :-1]
-    precision = np.nan_to_num(hits.cumsum(axis=1) / so_far)
-    return (hits * np.maximum.accumulate(precision[:, ::-1], axis=1)[:, ::-1]).sum(axis=1)
+    return summed_precision(counts[:, group[hit]], counts @ since_last.cumsum(axis=1)[:, :-1])
 
 
 def _mean_of_defined(scores: np.ndarray) -> np.ndarray:

@@ -1,16 +1,20 @@
 """Check a run folder's files against its record, so that damage is never read as a result."""
 
 import hashlib
+import math
 from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
+import torch
 from pydantic import BaseModel, Field, FiniteFloat, ValidationError
+from torch.utils._pytree import tree_leaves
 
 from eyelib.calibration import questions
 from eyelib.data.own.description import Description
 from eyelib.data.own.kinds import ImageKind
+from eyelib.devices import seeded
 from eyelib.errors import EyelibError
 from eyelib.training import Weights
 
@@ -44,7 +48,7 @@ class _Input(BaseModel):
     graded: bool
     views: Literal["one image", "two photographs", "two crops"]
     lesions: list[str]
-    image_kinds: list[ImageKind] = []
+    image_kinds: list[ImageKind]
     reading: Description = Description()
 
 
@@ -54,13 +58,22 @@ class _Calibration(BaseModel, extra="forbid"):
     thresholds: dict[str, FiniteFloat | None]
 
 
+class _Reference(BaseModel):
+    shape: list[int]
+    logits: list[float]
+
+
 class _Record(BaseModel):
     status: Literal["finished"]
+    method: str
+    passed: dict[str, str | None]
+    code: dict[str, Any]
     settings: dict[str, Any]
     data: _Data
     input: _Input
     metrics: dict[str, dict[str, float | None]]
     calibration: _Calibration | None = None
+    reference: _Reference | None = None
     best_round: int = 0
     parameters: dict[str, int] = {}
     checksums: dict[str, str] = {}
@@ -104,15 +117,15 @@ def check_checksum(path: Path, record: dict[str, Any]) -> None:
 
 def check_predictions(path: Path, table: pd.DataFrame, record: dict[str, Any], part: str) -> None:
     """Refuse a table of predictions that doesn't give the scores that the record has for `part`."""
-    classes, chances = record["data"]["classes"], table.filter(regex="^p_")
-    if list(chances) != [f"p_{name}" for name in classes] or "group" not in table:
+    classes, probs = record["data"]["classes"], table.filter(regex="^p_")
+    if list(probs) != [f"p_{name}" for name in classes] or "group" not in table:
         raise Damaged(path, "its columns aren't those of the run's classes")
     if record["data"]["name"] == "deployment":  # its predictions stay at the sites
         return
     scores = record["metrics"][part]
     if len(table) != scores["images"]:
         raise Damaged(path, f"it has {len(table):,} rows, and the run scored {scores['images']:,}")
-    if not np.allclose(chances.to_numpy(float).sum(axis=1), 1, atol=1e-3):
+    if not np.allclose(probs.to_numpy(float).sum(axis=1), 1, atol=1e-3):
         raise Damaged(path, "a row's probabilities don't add up to 1")
     accuracy = (table["predicted"] == table["label"]).mean()
     if not table["label"].isin(classes).all() or abs(accuracy - scores["accuracy"]) > 1e-6:
@@ -146,3 +159,26 @@ def check_weights(path: Path, weights: Weights, record: dict[str, Any]) -> None:
         raise Damaged(path, "every weight is zero")
     if sum(tensor.numel() for tensor in weights.values()) != record["parameters"]["trained"]:
         raise Damaged(path, "it holds another model's weights")
+
+
+@torch.no_grad()
+def reference_logits(model: torch.nn.Module, shape: list[int]) -> list[float]:
+    """The first numbers of each output for a fixed pattern, on the CPU so that machines agree."""
+    device, pattern = next(model.parameters()).device, torch.arange(math.prod(shape)) % 251 / 251
+    with seeded(0):  # some models keep their dropout on
+        outputs = getattr(model.cpu().eval(), "predict", model)(pattern.view(1, *shape))
+    model.to(device)
+    tensors = [one for one in tree_leaves(outputs) if one is not None]
+    return [number for tensor in tensors for number in tensor.flatten()[:16].tolist()]
+
+
+def check_reference(folder: Path, model: torch.nn.Module, record: dict[str, Any]) -> None:
+    """Refuse a model whose trunk or code makes it answer otherwise than the run's did."""
+    if not (then := record.get("reference")):
+        return
+    now = reference_logits(model, then["shape"])
+    if len(now) != len(then["logits"]) or not np.allclose(now, then["logits"], 1e-3, 1e-3):
+        raise EyelibError(
+            f"With the weights in {folder}, this model doesn't answer as the run's did. "
+            "Its trunk or its code differs: open it with the same edits as it was trained with."
+        )

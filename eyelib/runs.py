@@ -13,42 +13,20 @@ from filelock import FileLock, Timeout
 from safetensors import SafetensorError, safe_open
 from torch import nn
 
-from eyelib import run_checks
-from eyelib.data.boxes import KINDS
+from eyelib import lineage, migrations, run_checks
 from eyelib.errors import EyelibError, bullet_list
 from eyelib.rounds import Progress
 from eyelib.storage import PARTIAL_SUFFIX, digest, make_private, write_bytes
 from eyelib.training import Weights, load_trainable
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 RECORD, PREDICTIONS, HISTORY = "run.json", "predictions.csv", "history.csv"
 WEIGHTS, CHECKPOINT, LOCK = "weights.safetensors", "checkpoint.safetensors", ".lock"
-COHORT, EXTERNAL = "cohort.csv", "external.csv"
-TEXT_COLUMNS = ["id", "label", "predicted", "site", "checksum"]
+COHORT, EXTERNAL, INHERITED = "cohort.csv", "external.csv", "inherited.csv"
+FROZEN = "frozen.safetensors"  # the rest of a reader's own model, which no setting can rebuild
+TEXT_COLUMNS = ["id", "label", "predicted", "site", "checksum", "patient"]
 # A spreadsheet would run a cell that starts like this. A leading apostrophe keeps it as text.
 FORMULA_START = r"^(?=[\t\r']|\s*[=+\-@])"
-# Settings that earlier releases didn't write, with the values that describe their runs.
-LATER_SETTINGS = {
-    "holdout_site": None,
-    "cache_teacher": True,
-    "baseline": None,
-    "trains": "adapters",
-    "encoder_rate": 0.05,
-    "label_smoothing": 0.0,
-    "epsilon": None,
-    "delta": 1e-5,
-    "sampling_rate": 0.25,
-    "clip": 1.0,
-}
-LATER_TWO_VIEW_SETTINGS = {
-    "holdout_site": None,
-    "single_view": "macula",
-    "only_network": None,
-    "hold_out": False,
-}
-# Whether each named data set has patient ids, for runs from before that was recorded
-HAD_PATIENTS = dict.fromkeys(["octdl", "deepdrid", "phantom", "fundus_phantom"], True)
-HAD_PATIENTS |= {"clinic_phantom": True, "idrid": False, "drtid": False, "eye_disease": False}
 
 
 class Unfinished(EyelibError):
@@ -65,7 +43,7 @@ class Run:
     predictions: pd.DataFrame
 
     def weights(self) -> Weights:
-        """What was trained, as it stood after the best round."""
+        """The trained weights by name, as they stood after the round that was kept."""
         with _reading(self.folder / WEIGHTS) as path:
             run_checks.check_checksum(path, self.record)
             weights = safetensors.torch.load(path.read_bytes())
@@ -73,15 +51,34 @@ class Run:
         return weights
 
     def load_into(self, model: nn.Module) -> None:
-        """Give the run's weights to an untrained `model` that was built from its settings."""
+        """Give the run's weights to an untrained `model`, which must then answer as the run did."""
+        weights, frozen = migrations.split_weights(self.record, self.weights())
+        if FROZEN in self.record.get("checksums", {}):
+            with _reading(self.folder / FROZEN) as path:
+                frozen = safetensors.torch.load(path.read_bytes())
         try:
-            load_trainable(model, self.weights())
+            load_trainable(model, weights)
+            model.load_state_dict(frozen, strict=False)
         except (ValueError, RuntimeError):
+            if self.record["passed"].get("model"):
+                raise EyelibError(
+                    f"`model` has other layers than the one in {self.folder}."
+                ) from None
             fault = f"its weights don't fit the model that {RECORD} describes"
             raise run_checks.Damaged(self.folder / WEIGHTS, fault) from None
+        run_checks.check_reference(self.folder, model, self.record)
+        if (self.folder / COHORT).exists():
+            lineage.mark(model, self.seen())
+
+    def seen(self) -> lineage.Seen:
+        """The images and patients that shaped this run's weights, or those it started from."""
+        seen = lineage.seen_in(self.table(COHORT), self.record["data"]["name"])
+        if INHERITED in self.record.get("checksums", {}):
+            seen |= set(self.table(INHERITED).itertuples(index=False, name=None))
+        return seen
 
     def table(self, name: str) -> pd.DataFrame:
-        """Another of its tables of images: `COHORT` or `EXTERNAL`."""
+        """Another of its tables: `COHORT`, `EXTERNAL` or `INHERITED`."""
         with _reading(self.folder / name) as path:
             table = _read_table(path)
             if name == COHORT:
@@ -105,7 +102,7 @@ def load_run(folder: str | Path) -> Run:
         history = pd.read_csv(path)
         for own, rows in _by_fold(record, history):
             run_checks.check_history(path, rows, own)
-    for name in (PREDICTIONS, HISTORY, COHORT, EXTERNAL, WEIGHTS):
+    for name in (PREDICTIONS, HISTORY, COHORT, EXTERNAL, INHERITED, WEIGHTS, FROZEN):
         with _reading(folder / name) as path:
             if path.exists():  # a recorded run has only the first two
                 run_checks.check_checksum(path, record)
@@ -142,8 +139,7 @@ def as_csv(table: pd.DataFrame, header: bool = True) -> bytes:
 
 def _read_table(path: Path) -> pd.DataFrame:
     table = pd.read_csv(path, dtype=dict.fromkeys(TEXT_COLUMNS, str), na_filter=False)
-    text = ["id", "label", *table.filter(TEXT_COLUMNS[2:])]
-    return table.assign(**table[text].replace("^'", "", regex=True))
+    return table.assign(**table.filter(TEXT_COLUMNS).replace("^'", "", regex=True))
 
 
 class RunWriter:
@@ -152,7 +148,7 @@ class RunWriter:
     def __init__(self, folder: Path, record: dict[str, Any]) -> None:
         self.folder, self.record = folder, record
 
-    def checkpoint(self, progress: Progress, seconds: float) -> None:
+    def checkpoint(self, progress: Progress) -> None:
         """Save the end of a round in one file, so that it is there whole or not at all."""
         parts = {"current": progress.weights, "best": progress.best_weights}
         parts |= {f"optimiser {site}": state for site, state in progress.optimisers.items()}
@@ -161,14 +157,14 @@ class RunWriter:
             for part, weights in parts.items()
             for name, tensor in weights.items()
         }
-        notes = {"history": json.dumps(progress.history), "seconds": str(seconds)}
+        notes = {"history": json.dumps(progress.history), "seconds": str(progress.seconds)}
         notes["checksum"] = _checkpoint_checksum(tensors, notes["history"])
         write_bytes(self.folder / CHECKPOINT, safetensors.torch.save(tensors, notes))
 
-    def resume(self, progress: Progress) -> float:
-        """Bring `progress` up to the last checkpoint, and return the seconds spent until then."""
+    def resume(self, progress: Progress) -> None:
+        """Bring `progress` up to the last checkpoint, if there is one."""
         if not (self.folder / CHECKPOINT).exists():
-            return 0.0
+            return
         with _reading(self.folder / CHECKPOINT) as path, safe_open(path, "pt") as file:
             notes = file.metadata()
             tensors = {key: file.get_tensor(key).clone() for key in file.keys()}  # noqa: SIM118
@@ -179,21 +175,35 @@ class RunWriter:
             for key, tensor in tensors.items():
                 part, name = key.rsplit("|", 1)
                 parts.setdefault(part, {})[name] = tensor
-            progress.weights, progress.best_weights = parts.pop("current"), parts.pop("best")
+            current, best = (
+                migrations.split_weights(self.record, parts.pop(n))[0] for n in ("current", "best")
+            )
+            # In the model's order, which a strategy may rely on, and not the file's.
+            progress.weights, progress.best_weights = progress.weights | current, best
             progress.optimisers = {part.removeprefix("optimiser "): parts[part] for part in parts}
             progress.history = json.loads(notes["history"])
-            return float(notes["seconds"])
+            progress.began -= float(notes["seconds"])
 
     def finish(
-        self, progress: Progress, tables: dict[str, pd.DataFrame], facts: dict[str, Any]
+        self,
+        model: nn.Module,
+        progress: Progress,
+        tables: dict[str, pd.DataFrame],
+        facts: dict[str, Any],
     ) -> None:
         """Write the results. `run.json` goes last, so "finished" means that all is there."""
         write_bytes(self.folder / WEIGHTS, safetensors.torch.save(progress.best_weights))
         for name, table in (tables | {HISTORY: pd.DataFrame(progress.history)}).items():
             write_table(self.folder / name, table)
         written = [WEIGHTS, HISTORY, *tables]
+        if self.record["passed"].get("model"):
+            rest = {n: w for n, w in model.state_dict().items() if n not in progress.weights}
+            rest = {name: weights.cpu().contiguous().clone() for name, weights in rest.items()}
+            write_bytes(self.folder / FROZEN, safetensors.torch.save(rest))
+            written.append(FROZEN)
         checksums = {name: run_checks.file_checksum(self.folder / name) for name in written}
         self.record |= {**facts, "checksums": checksums, "status": "finished"}
+        self.record["format_version"] = FORMAT_VERSION
         write_record(self.folder, self.record)
         (self.folder / CHECKPOINT).unlink(missing_ok=True)
 
@@ -203,8 +213,8 @@ def _checkpoint_checksum(tensors: Weights, history: str) -> str:
 
 
 @contextmanager
-def claim(folder: str | Path, identity: dict[str, dict[str, Any]]) -> Iterator[RunWriter]:
-    """Lock `folder` for the run whose `settings` and `data` are `identity`.
+def claim(folder: str | Path, identity: dict[str, Any]) -> Iterator[RunWriter]:
+    """Lock `folder` for the run whose settings, data and code are `identity`.
 
     The folder must be new, empty, or that same run's. Any other is refused and left as it is.
     """
@@ -226,6 +236,12 @@ def claim(folder: str | Path, identity: dict[str, dict[str, Any]]) -> Iterator[R
         if (record := own_record(folder, identity)) is None:
             record = {"format_version": FORMAT_VERSION, "status": "unfinished", **identity}
             write_record(folder, record)
+        elif _release(record) != _release(identity):
+            print(
+                f"The run in {folder} began under another release of eyelib or Python. "
+                "To train with this one alone, use a new `out`."
+            )
+            record |= identity | {"code": identity["code"] | {"began_as": record["code"]}}
         for leftover in folder.glob(f".*{PARTIAL_SUFFIX}"):  # from a writer that was killed
             leftover.unlink()
         yield RunWriter(folder, record)
@@ -233,7 +249,7 @@ def claim(folder: str | Path, identity: dict[str, dict[str, Any]]) -> Iterator[R
         lock.release()
 
 
-def own_record(folder: Path, identity: dict[str, dict[str, Any]]) -> dict[str, Any] | None:
+def own_record(folder: Path, identity: dict[str, Any]) -> dict[str, Any] | None:
     """This run's record if it has begun in `folder`, or None if the folder is free."""
     if not (folder / RECORD).exists():
         # papermill may be writing its executed notebook there.
@@ -248,20 +264,34 @@ def own_record(folder: Path, identity: dict[str, dict[str, Any]]) -> dict[str, A
     record = read_record(folder)
     differences = [
         f"{section} `{name}`: {record[section].get(name)!r} there, {value!r} here"
-        for section, values in identity.items()
-        for name, value in values.items()
-        if record[section].get(name) != value
+        for section in ("settings", "data", "passed", "trunks")
+        for name, value in identity.get(section, {}).items()
+        if section in record and record[section].get(name) != value
     ]
+    if differences and all(line.startswith("data") for line in differences):
+        differences.append(
+            "If the files are the same, their patients or copies were read otherwise"
+        )
+    if any(line.startswith("passed `model`") for line in differences):
+        differences.append("A model's digest covers its starting weights: seed it as you build it")
+    if (
+        _release(record) == _release(identity)
+        and record["code"]["source"] != identity["code"]["source"]
+    ):
+        differences.append(
+            "eyelib's training code has been changed. `open_run` opens a finished run"
+        )
     if differences:
-        if all(line.startswith("data") for line in differences):
-            differences.append(
-                "If the files are the same, their patients or copies were read otherwise"
-            )
         raise EyelibError(
-            f"{folder} holds a run with other settings or data, and was left as it is. "
+            f"{folder} holds a run with other settings, data or code, and was left as it is. "
             f"Choose another `out`, or match that run:{bullet_list(differences)}"
         )
     return record
+
+
+def _release(record: dict[str, Any]) -> list[str | None]:
+    """Digests of code compare only within one release of eyelib and of Python."""
+    return [record["code"].get(name) for name in ("eyelib", "python")]
 
 
 def read_record(folder: Path) -> dict[str, Any]:
@@ -271,35 +301,9 @@ def read_record(folder: Path) -> dict[str, Any]:
         if record["format_version"] > FORMAT_VERSION:
             raise EyelibError(f"{path} was written by a newer eyelib. Upgrade eyelib to open it.")
         for own in [record, *record.get("folds", [])]:
-            later = LATER_TWO_VIEW_SETTINGS if "variant" in own["settings"] else LATER_SETTINGS
-            own["settings"] = later | own["settings"]
-            own.setdefault("input", _input_before_0_3(own))
-            own["input"].setdefault("image_kinds", _kinds_before_0_7(own))
-            own["input"].setdefault("patients", HAD_PATIENTS.get(own["data"]["name"]))
+            migrations.update_record(own)
             run_checks.check_record(path, own)
     return record
-
-
-def _input_before_0_3(record: dict[str, Any]) -> dict[str, Any]:
-    """The preprocessing then followed from the data set's name."""
-    name, paired = record["data"]["name"], "variant" in record["settings"]
-    fundus = name not in ("octdl", "phantom", "folder")
-    views = ("two crops" if name == "idrid" else "two photographs") if paired else "one image"
-    return {
-        "fundus": fundus,
-        "bits": 16,
-        "graded": fundus and name != "eye_disease",
-        "views": views,
-        "lesions": KINDS if paired and name in ("idrid", "fundus_phantom") else [],
-    }
-
-
-def _kinds_before_0_7(record: dict[str, Any]) -> list[str]:
-    """The kinds of image that a run trained on, as far as its record shows."""
-    name = record["data"]["name"]
-    if record["input"]["fundus"]:
-        return ["fundus", "other"] if name == "eye_disease" else ["fundus"]  # it has outer eyes
-    return ["oct"] if name in ("octdl", "phantom", "clinic_phantom") else []
 
 
 def write_record(folder: Path, record: dict[str, Any]) -> None:

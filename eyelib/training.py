@@ -1,41 +1,59 @@
-"""The one training loop, and the learner that runs it on one holder's images."""
+"""The one training loop, and the learner that runs it on one site's images."""
 
 import math
 from collections.abc import Callable, Iterable
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from eyelib.data.samplers import draw_epoch
+from eyelib import losses
+from eyelib.data import samplers
+from eyelib.data.batches import Examples, Targets
 from eyelib.devices import mixed_precision, seeded
 from eyelib.metrics import Tally, tally
+from eyelib.models.outputs import predict_logits
 
 Weights = dict[str, Tensor]
 WARM_UP = 0.1
 GRADIENT_NORM = 1.0
 PREDICTION_BATCH = 32
+STATISTICS = ("running_mean", "running_var")  # batch-norm's, which travel with the weights
 
 
 @dataclass(frozen=True)
 class Task:
-    """What to learn. The two functions take rows of the data set.
+    """What to learn: a `model`, its `data`, and a `criterion(outputs, targets)` to minimise.
 
-    With `terms`, `loss` gives one number for each of them, and their sum is minimised.
+    The criterion gives one number, or one for each of `terms`, whose sum is the loss.
     """
 
     model: nn.Module
-    labels: np.ndarray
-    loss: Callable[[np.ndarray], Tensor]
-    logits: Callable[[np.ndarray], Tensor]
+    data: Examples
+    criterion: Callable[[Any, Targets], Tensor]
     rate_factor: Callable[[str], float] = lambda name: 1.0  # by the name of the parameter
     terms: tuple[str, ...] = ()
+    caching: Callable[[], AbstractContextManager] = nullcontext  # of frozen layers' outputs
+
+    @property
+    def labels(self) -> np.ndarray:
+        """The class index of each row of the data set."""
+        return self.data.labels
+
+    @torch.no_grad()
+    def logits(self, rows: np.ndarray) -> Tensor:
+        """The model's logits (rows, classes) for those rows of the data set, unaugmented."""
+        inputs = map(self.data.inputs, in_batches(rows, PREDICTION_BATCH))
+        with self.caching():
+            return torch.cat([predict_logits(self.model.eval(), batch) for batch in inputs])
 
 
 @dataclass(frozen=True)
 class Recipe:
-    """How to learn it."""
+    """The numbers that the training loop needs."""
 
     rounds: int
     local_epochs: int
@@ -49,20 +67,33 @@ class Recipe:
 
 
 def run_epochs(
-    epochs: Iterable[int],
-    draw_batches: Callable[[np.random.Generator], list[np.ndarray]],
-    step: Callable[[np.ndarray, float], np.ndarray],
-    end_of_epoch: Callable[[np.ndarray], None],
-    key: tuple[int, ...],
-) -> None:
-    """Call `step(rows, epochs done)` on each batch, and `end_of_epoch(mean loss)` after them."""
+    learner: "Learner", optimiser: "Optimiser", epochs: Iterable[int], proximal_mu: float = 0
+) -> np.ndarray:
+    """Train the learner's model for those `epochs`, and return the mean of each term of its loss.
+
+    `proximal_mu` is FedProx's pull towards the weights that the model has at the start.
+    """
+    task, recipe, model = learner.task, learner.recipe, learner.task.model.train()
+    parameters = list(optimiser.named.values())
+    start = [weights.detach().clone() for weights in parameters if proximal_mu]
+    history, sizes = [], []
     for epoch in epochs:
-        with seeded(*key, epoch) as random:
-            batches = draw_batches(random)
-            losses = [
-                step(rows, epoch + (i + 0.5) / len(batches)) for i, rows in enumerate(batches)
-            ]
-        end_of_epoch(np.average(losses, axis=0, weights=[len(rows) for rows in batches]))
+        with seeded(recipe.seed, learner.number, epoch) as random:
+            batches = learner.draw_batches(random)
+            for step, rows in enumerate(batches):
+                with mixed_precision(optimiser.device, recipe.precision):
+                    inputs, targets = task.data.batch(rows)  # load and augment
+                    terms = task.criterion(model(inputs), targets)
+                loss = terms.sum()
+                if proximal_mu:
+                    loss = loss + losses.proximal_term(parameters, start, proximal_mu)
+                optimiser.backward(loss)
+                nn.utils.clip_grad_norm_(parameters, GRADIENT_NORM)
+                done = (epoch + (step + 0.5) / len(batches)) / (recipe.rounds * recipe.local_epochs)
+                optimiser.step(recipe.learning_rate * schedule(done))
+                history.append(terms.reshape(-1).tolist())
+                sizes.append(len(rows))
+    return np.average(history, axis=0, weights=sizes)
 
 
 def schedule(done: float) -> float:
@@ -70,26 +101,6 @@ def schedule(done: float) -> float:
     if done < WARM_UP:
         return done / WARM_UP
     return (1 + math.cos(math.pi * (done - WARM_UP) / (1 - WARM_UP))) / 2
-
-
-def trainable_weights(model: nn.Module) -> Weights:
-    """A copy, on the CPU, of the parameters that training changes."""
-    return {name: _plain_copy(weights) for name, weights in _trainable(model).items()}
-
-
-def load_trainable(model: nn.Module, weights: Weights) -> None:
-    """Put back what `trainable_weights` took. Anything missing or extra is an error."""
-    if unmatched := set(weights) ^ set(_trainable(model)):
-        raise ValueError(f"These weights are for another model: see {sorted(unmatched)[:3]}.")
-    model.load_state_dict(weights, strict=False)
-
-
-@torch.no_grad()
-def probabilities(task: Task, rows: np.ndarray) -> np.ndarray:
-    """Class probabilities (rows, classes) from the model as it stands."""
-    task.model.eval()
-    logits = torch.cat([task.logits(batch) for batch in _batches(rows, PREDICTION_BATCH)])
-    return logits.cpu().double().softmax(dim=1).numpy()
 
 
 @dataclass(frozen=True)
@@ -104,31 +115,24 @@ class Learner:
     training_rows: np.ndarray
     validation_rows: np.ndarray
     number: int = 1  # gives each site its own random stream
+    private: ClassVar[bool] = False  # whether it keeps its losses and scores to itself
 
     @property
     def weight(self) -> int:
-        """What its update counts for in the server's mean: n_c."""
+        """This site's weight in the server's mean: n_c, its number of training images."""
         return len(self.training_rows)
 
     def train_round(
-        self, round_: int, weights: Weights, state: Weights
+        self, round_: int, weights: Weights, state: Weights, proximal_mu: float = 0
     ) -> tuple[Weights, Weights, dict[str, float]]:
         """Train for round `round_` (from 1): the new weights, the optimiser's state, the losses."""
-        recipe, model = self.recipe, self.task.model
-        load_trainable(model, weights)
-        model.train()
-        optimiser = Optimiser(self.task, recipe, state)
-
-        def step(rows: np.ndarray, epochs_done: float) -> np.ndarray:
-            rate = schedule(epochs_done / (recipe.rounds * recipe.local_epochs))
-            return optimiser.step(rows, recipe.learning_rate * rate)
-
-        losses: list[np.ndarray] = []
-        epochs = range((round_ - 1) * recipe.local_epochs, round_ * recipe.local_epochs)
-        run_epochs(epochs, self._draw_batches, step, losses.append, (recipe.seed, self.number))
-        means = np.mean(losses, axis=0).tolist()
+        load_trainable(self.task.model, weights)
+        optimiser = Optimiser(self.task, self.recipe, state)
+        epochs = range((round_ - 1) * self.recipe.local_epochs, round_ * self.recipe.local_epochs)
+        with self.task.caching():
+            means = run_epochs(self, optimiser, epochs, proximal_mu).tolist()
         named = {"loss": sum(means), **dict(zip(self.task.terms, means, strict=False))}
-        return trainable_weights(model), optimiser.state(), named
+        return trainable_weights(self.task.model), optimiser.state(), named
 
     def validate(self, weights: Weights) -> Tally:
         """How `weights` do on this learner's validation images."""
@@ -139,27 +143,27 @@ class Learner:
         labels = self.task.labels[self.validation_rows]
         return tally(labels, probabilities(self.task, self.validation_rows))
 
-    def _draw_batches(self, random: np.random.Generator) -> list[np.ndarray]:
+    def draw_batches(self, random: np.random.Generator) -> list[np.ndarray]:
+        """One epoch's batches, each as rows of the data set."""
         labels = self.task.labels[self.training_rows]
         draws = max(1, round(len(labels) * self.recipe.epoch_share))
-        drawn = draw_epoch(labels, draws, self.recipe.weighted_sampling, random)
-        return _batches(self.training_rows[drawn], self.recipe.batch_size)
+        drawn = samplers.draw_epoch(labels, draws, self.recipe.weighted_sampling, random)
+        return in_batches(self.training_rows[drawn], self.recipe.batch_size)
 
 
 class Optimiser:
-    """AdamW with clipping and mixed precision, whose state is plain tensors: no pickle."""
+    """AdamW with loss scaling for float16. Its state is plain tensors, so it needs no pickle."""
 
     def __init__(self, task: Task, recipe: Recipe, state: Weights) -> None:
-        self.task, self.named = task, _trainable(task.model)
+        self.named = {name: w for name, w in task.model.named_parameters() if w.requires_grad}
         self.device = next(task.model.parameters()).device.type
-        self.precision = recipe.precision
         by_factor: dict[float, list[nn.Parameter]] = {}  # a group is updated in one call
         for name, weights in self.named.items():
             by_factor.setdefault(task.rate_factor(name), []).append(weights)
         groups = [{"params": group, "factor": factor} for factor, group in by_factor.items()]
         self.adam = torch.optim.AdamW(groups, weight_decay=recipe.weight_decay, fused=True)
         # float16 gradients underflow unless the loss is scaled up first.
-        self.scaler = torch.amp.GradScaler(self.device, enabled=self.precision == "float16")
+        self.scaler = torch.amp.GradScaler(self.device, enabled=recipe.precision == "float16")
         scaling = self.scaler.state_dict()
         for key, value in state.items():
             name, kind = key.rsplit("/", 1)
@@ -170,21 +174,18 @@ class Optimiser:
                 self.adam.state[self.named[name]][kind] = torch.empty_like(like).copy_(value)
         self.scaler.load_state_dict(scaling)
 
-    def set_rate(self, learning_rate: float) -> None:
+    def backward(self, loss: Tensor) -> None:
+        """Give each parameter its gradient, with float16's scaling undone before any clipping."""
+        self.scaler.scale(loss).backward()
+        self.scaler.unscale_(self.adam)
+
+    def step(self, learning_rate: float) -> None:
+        """Update each parameter at its share of `learning_rate`, and clear its gradient."""
         for group in self.adam.param_groups:
             group["lr"] = learning_rate * group["factor"]
-
-    def step(self, rows: np.ndarray, learning_rate: float) -> np.ndarray:
-        self.set_rate(learning_rate)
-        with mixed_precision(self.device, self.precision):
-            loss = self.task.loss(rows)
-        self.scaler.scale(loss.sum()).backward()
-        self.scaler.unscale_(self.adam)
-        nn.utils.clip_grad_norm_(self.named.values(), GRADIENT_NORM)
         self.scaler.step(self.adam)
         self.scaler.update()
         self.adam.zero_grad()
-        return loss.detach().cpu().double().reshape(-1).numpy()
 
     def state(self) -> Weights:
         scaling = self.scaler.state_dict()
@@ -196,14 +197,37 @@ class Optimiser:
         }
 
 
-def _trainable(model: nn.Module) -> dict[str, nn.Parameter]:
-    return {name: weights for name, weights in model.named_parameters() if weights.requires_grad}
+def probabilities(task: Task, rows: np.ndarray) -> np.ndarray:
+    """Class probabilities (rows, classes) from the model as it stands."""
+    return task.logits(rows).cpu().double().softmax(dim=1).numpy()
 
 
-def _plain_copy(weights: Tensor) -> Tensor:
-    return weights.detach().to("cpu", copy=True, memory_format=torch.contiguous_format)
+def trainable_weights(model: nn.Module) -> Weights:
+    """A copy, on the CPU, of the parameters and running statistics that training changes."""
+    return {
+        name: weights.detach().to("cpu", copy=True, memory_format=torch.contiguous_format)
+        for name, weights in _trainable(model).items()
+    }
 
 
-def _batches(rows: np.ndarray, most: int) -> list[np.ndarray]:
-    # Nearly equal batches: a last batch of one image would take a full-sized, noisy step.
+def load_trainable(model: nn.Module, weights: Weights) -> None:
+    """Put back what `trainable_weights` took. Anything missing or extra is an error."""
+    if unmatched := set(weights) ^ set(_trainable(model)):
+        raise ValueError(f"These weights are for another model: see {sorted(unmatched)[:3]}.")
+    model.load_state_dict(weights, strict=False)
+
+
+def in_batches(rows: np.ndarray, most: int) -> list[np.ndarray]:
+    """Nearly equal batches: a last batch of one image would take a full-sized, noisy step."""
     return np.array_split(rows, math.ceil(len(rows) / most))
+
+
+def _trainable(model: nn.Module) -> dict[str, Tensor]:
+    found: dict[str, Tensor] = {n: w for n, w in model.named_parameters() if w.requires_grad}
+    was_training = model.training
+    for prefix, layer in model.train().named_modules():  # a frozen batch-norm stays in eval mode
+        for name, buffer in layer.named_buffers(prefix, recurse=False):
+            if layer.training and name.endswith((*STATISTICS, "lora_residual")):
+                found[name] = buffer
+    model.train(was_training)
+    return found

@@ -11,9 +11,11 @@ import torch
 from PIL import Image
 from torch.nn.functional import cross_entropy
 
+from eyelib.data.batches import Examples
 from eyelib.data.catalogue import load_dataset
 from eyelib.experiments.settings import settings_for
 from eyelib.experiments.two_view_settings import two_view_settings
+from eyelib.runs import RunWriter
 from eyelib.training import Task, trainable_weights
 
 
@@ -111,6 +113,23 @@ def same_bits():
     return compare
 
 
+@pytest.fixture(scope="session")
+def interrupt():
+    """Call a function that trains, and stop it once its first round is saved."""
+
+    def call(function, *arguments, **options):
+        def save_and_stop(*given, save=RunWriter.checkpoint):
+            save(*given)
+            raise KeyboardInterrupt
+
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr(RunWriter, "checkpoint", save_and_stop)
+            with pytest.raises(KeyboardInterrupt):
+                function(*arguments, **options)
+
+    return call
+
+
 @pytest.fixture
 def draw(tmp_path):
     """Save a different picture of noise under each name, and return the folder."""
@@ -136,12 +155,7 @@ def linear_task():
         model = torch.nn.Linear(3, 3)
         for weights in model.parameters():
             torch.nn.init.zeros_(weights)
-        return Task(
-            model,
-            labels,
-            loss=lambda rows: cross_entropy(model(points[rows]), torch.from_numpy(labels[rows])),
-            logits=lambda rows: model(points[rows]),
-        )
+        return Task(model, Examples(points, labels), lambda z, y: cross_entropy(z, y.labels))
 
     return make
 

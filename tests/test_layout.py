@@ -1,15 +1,19 @@
 """The package's imports run one way."""
 
 import re
+import subprocess
+import sys
+
+import eyelib
 
 # A module may import from its own layer and from those before it.
 LAYERS = [
-    "__init__ errors storage cache threads devices",
+    "__init__ errors storage cache fingerprint threads devices",
     "data models",
     "losses box_losses metrics box_metrics intervals resampling fold_tests calibration diagnostic",
     "swarm explain",
     "training rounds privacy",
-    "federation run_checks runs recorded",
+    "federation lineage migrations run_checks runs recorded",
     "experiments",
     "deployment reproduction",
     "plots",
@@ -45,3 +49,9 @@ def test_each_special_library_is_imported_in_one_place(repository):
     for library, expected in ONLY_USERS.items():
         pattern = rf"(?m)^ *(from|import) {library}\b"
         assert {name for name, source in files.items() if re.search(pattern, source)} == expected
+
+
+def test_importing_eyelib_offers_its_main_names_and_loads_nothing_heavy():
+    code = "import sys, eyelib; print(*{'torch', 'numpy', 'pandas'} & set(sys.modules))"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == ""
+    assert [getattr(eyelib, name).__name__ for name in eyelib.__all__] == eyelib.__all__

@@ -3,7 +3,7 @@ from math import log
 import pytest
 import torch
 
-from eyelib.losses import distillation_loss, student_loss
+from eyelib.losses import distillation_loss, focal_loss, student_loss
 
 # At a temperature of 2, these soften to (1/2, 1/2) and (3/4, 1/4).
 EVEN, NINE_TO_ONE = torch.zeros(1, 2), torch.tensor([[log(9), 0]])
@@ -41,3 +41,13 @@ def test_label_smoothing_by_hand():
     logits = torch.tensor([[3.0, 1.0]]).log()  # probabilities of 3/4 and 1/4
     loss = student_loss((logits, logits), torch.tensor([0]), smoothing=0.2)
     assert loss.item() == pytest.approx(-0.9 * log(0.75) - 0.1 * log(0.25))
+
+
+@pytest.mark.parametrize("gamma", [0, 0.5, 2])
+def test_focal_loss_by_hand_and_its_gradient_at_certainty(gamma):
+    assert focal_loss(NINE_TO_ONE, SECOND_CLASS, gamma).item() == pytest.approx(
+        -(0.9**gamma) * log(0.1)
+    )
+    certain = torch.tensor([[0, 1e4]], requires_grad=True)
+    focal_loss(certain, SECOND_CLASS, gamma).backward()
+    assert certain.grad.isfinite().all()

@@ -9,11 +9,12 @@ from scipy import stats
 from scipy.optimize import brentq
 
 from eyelib import privacy
+from eyelib.data.batches import Examples
 from eyelib.errors import EyelibError
 from eyelib.experiments.federated_deit import fit_probe, train
-from eyelib.experiments.learners import private_learner, student_recipe
+from eyelib.experiments.learners import recipe_for
+from eyelib.experiments.private import PrivateDeiT
 from eyelib.experiments.settings import settings_for
-from eyelib.experiments.tasks import build_student, student_task
 from eyelib.federation.grid import InProcessGrid
 from eyelib.privacy import Budget, Ledger, SecretNoise
 from eyelib.runs import RunWriter, load_run
@@ -38,8 +39,19 @@ def gradients(monkeypatch):
     return seen
 
 
+def noting_draws(task, drawn):
+    class Noted(Examples):
+        def batch(self, rows):
+            drawn.append(tuple(rows))
+            return super().batch(rows)
+
+    return replace(task, data=Noted(**vars(task.data)))
+
+
 def one_round(task, rows, settings):
-    learner = private_learner(Learner(task, student_recipe(settings), rows, rows), settings, None)
+    learner = PrivateDeiT(settings).learner(
+        Learner(task, recipe_for(settings), rows, rows), None, None
+    )
     return learner.train_round(1, trainable_weights(task.model), {})
 
 
@@ -50,17 +62,21 @@ def test_a_step_is_the_sum_of_each_images_clipped_gradient(
     monkeypatch.setattr(privacy, "ndtri", np.zeros_like)  # no noise
     monkeypatch.setattr(privacy, "CHUNK", 2)
     settings, rows = private.but(trains=trains, sampling_rate=1), np.arange(0, 100, 20)
-    model = build_student(settings, 7)
+    model = PrivateDeiT(settings).build_model(7)
     for weights in model.parameters():
         if weights.requires_grad:
             torch.nn.init.normal_(weights, std=0.1)
     twin = copy.deepcopy(model)
-    alone, learnt = student_task(twin, phantom, settings, None), trainable_weights(twin)
+    alone, learnt = (
+        PrivateDeiT(settings.but(trains="adapters")).task(twin, phantom),
+        trainable_weights(twin),
+    )
     named = [twin.get_parameter(name) for name in learnt]
-    each = [torch.autograd.grad(alone.loss(rows[[n]]), named) for n in range(len(rows))]
+    singles = [alone.data.batch(rows[[n]]) for n in range(len(rows))]
+    each = [torch.autograd.grad(alone.criterion(twin(x), y), named) for x, y in singles]
     each = torch.stack([torch.cat([part.flatten() for part in one]) for one in each])
     clip = float(each.norm(dim=1).median())  # so that some are cut, and some aren't
-    one_round(student_task(model, phantom, settings, None), rows, settings.but(clip=clip))
+    one_round(PrivateDeiT(settings).task(model, phantom), rows, settings.but(clip=clip))
     expected = (each * (clip / each.norm(dim=1, keepdim=True)).clamp(max=1)).sum(dim=0)
     torch.testing.assert_close(gradients[0], expected, atol=1e-4, rtol=1e-3)
     assert any("lora_A" in name for name in learnt) == (trains == "adapters")
@@ -68,7 +84,7 @@ def test_a_step_is_the_sum_of_each_images_clipped_gradient(
 
 def test_an_empty_draw_still_gets_gaussian_noise_of_the_planned_size(phantom, private, gradients):
     settings = private.but(clip=3, local_epochs=5)
-    task = student_task(build_student(settings, 7), phantom, settings, None)
+    task = PrivateDeiT(settings).task(PrivateDeiT(settings).build_model(7), phantom)
     one_round(task, np.arange(0), settings)
     noise = torch.cat(gradients).numpy() / (3 * Budget(**settings.budget).noise)
     assert noise.std() == pytest.approx(1, abs=0.03)
@@ -77,7 +93,7 @@ def test_an_empty_draw_still_gets_gaussian_noise_of_the_planned_size(phantom, pr
 
 def test_each_image_is_drawn_by_its_own_coin(linear_task, private):
     task, drawn = linear_task(), []
-    counted = replace(task, loss=lambda rows: (drawn.append(rows), task.loss(rows))[1])
+    counted = noting_draws(task, drawn)
     one_round(counted, np.arange(30), private.but(local_epochs=100, sampling_rate=0.5))
     sizes = [len(rows) for rows in drawn]
     assert np.mean(sizes) == pytest.approx(15, abs=1.2)
@@ -87,7 +103,7 @@ def test_each_image_is_drawn_by_its_own_coin(linear_task, private):
 
 def test_no_seed_repeats_the_coins_or_the_noise(linear_task, private, gradients):
     task, drawn = linear_task(), []
-    counted = replace(task, loss=lambda rows: (drawn.append(tuple(rows)), task.loss(rows))[1])
+    counted = noting_draws(task, drawn)
     for rows in (np.arange(30), np.arange(0)) * 2:
         torch.manual_seed(0)
         np.random.seed(0)  # noqa: NPY002

@@ -14,7 +14,6 @@ from eyelib.data.manifest import Manifest
 from eyelib.errors import EyelibError
 from eyelib.experiments.federated_deit import train
 from eyelib.runs import RunWriter, load_run, record_run
-from eyelib.training import Learner
 
 RESULTS = ["cohort.csv", "history.csv", "predictions.csv", "weights.safetensors"]
 PAUSE_AFTER_ONE_ROUND = """
@@ -49,14 +48,13 @@ def unbroken(phantom, settings, tmp_path_factory):
 @pytest.fixture
 def student_rounds(monkeypatch):
     """The rounds that the student trains from now on."""
-    rounds, train_round = set(), Learner.train_round
+    rounds, save = set(), RunWriter.checkpoint
 
-    def note(learner, round_, weights, state):
-        if any("lora" in name for name in weights):
-            rounds.add(round_)
-        return train_round(learner, round_, weights, state)
+    def note(writer, progress):
+        rounds.add(len(progress.history))
+        save(writer, progress)
 
-    monkeypatch.setattr(Learner, "train_round", note)
+    monkeypatch.setattr(RunWriter, "checkpoint", note)
     return rounds
 
 
@@ -135,17 +133,9 @@ def test_a_run_resumes_after_the_disk_fills(
     assert contents(tmp_path) == contents(unbroken)
 
 
-def test_a_pooled_run_resumes_too(phantom, settings, tmp_path):
-    pooled, save = settings.but(federated=False), RunWriter.checkpoint
-
-    def save_and_stop(*arguments):
-        save(*arguments)
-        raise KeyboardInterrupt
-
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(RunWriter, "checkpoint", save_and_stop)
-        with pytest.raises(KeyboardInterrupt):
-            train(phantom, pooled, tmp_path / "resumed")
+def test_a_pooled_run_resumes_too(phantom, settings, tmp_path, interrupt):
+    pooled = settings.but(federated=False)
+    interrupt(train, phantom, pooled, tmp_path / "resumed")
     for name in ("resumed", "unbroken"):
         train(phantom, pooled, tmp_path / name)
     assert contents(tmp_path / "resumed") == contents(tmp_path / "unbroken")

@@ -14,7 +14,7 @@ RECIPE = Recipe(rounds=6, local_epochs=1, batch_size=60, learning_rate=0.1, weig
 
 
 def train(task, recipe):
-    progress = Progress(recipe.rounds, recipe.rounds, trainable_weights(task.model))
+    progress = Progress(recipe.rounds, trainable_weights(task.model))
     train_pooled(Learner(task, recipe, ROWS, ROWS), progress, lambda: None)
     return progress
 
@@ -29,7 +29,8 @@ def test_rounds_equal_one_unbroken_adamw_loop(linear_task):
     for step in range(6):
         adam.param_groups[0]["lr"] = 0.1 * schedule((step + 0.5) / 6)
         adam.zero_grad()
-        plain.loss(ROWS).backward()
+        inputs, labels = plain.data.source[ROWS], torch.tensor(plain.labels[ROWS])
+        torch.nn.functional.cross_entropy(plain.model(inputs), labels).backward()
         torch.nn.utils.clip_grad_norm_(plain.model.parameters(), 1.0)
         adam.step()
     torch.testing.assert_close(train(linear_task(), RECIPE).weights, dict(plain.model.state_dict()))
@@ -66,7 +67,7 @@ def test_early_stopping_waits_for_patience_and_keeps_the_best_round():
 def test_a_loss_that_is_not_finite_stops_pooled_training(linear_task):
     task = linear_task()
     with pytest.raises(EyelibError, match="isn't finite in round 1"):
-        train(replace(task, loss=lambda rows: task.loss(rows) * torch.nan), RECIPE)
+        train(replace(task, criterion=lambda *given: task.criterion(*given) * torch.nan), RECIPE)
 
 
 def test_weights_with_a_part_missing_are_refused(linear_task):

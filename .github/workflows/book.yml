@@ -21,6 +21,8 @@ jobs:
     timeout-minutes: 40
     steps:
       - uses: actions/checkout@v5
+        with:
+          fetch-depth: 0  # the tests run earlier releases
       - uses: actions/setup-python@v6
         with:
           python-version: "3.11"

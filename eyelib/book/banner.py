@@ -10,8 +10,8 @@ from eyelib.data.manifest import Manifest
 from eyelib.data.problems import summed_up
 from eyelib.devices import describe_hardware
 from eyelib.experiments.cohort import cohort_table
-from eyelib.experiments.settings import Settings
-from eyelib.experiments.two_view_settings import TwoViewSettings
+from eyelib.experiments.common_settings import CommonSettings
+from eyelib.experiments.method import method_for
 
 TITLES = {
     "phantom": "OCT phantom (drawn)",
@@ -34,9 +34,7 @@ def caption(manifest: Manifest, images: int, part: str = "") -> str:
     return f"{TITLES[manifest.name]}, {images:,} {what}"
 
 
-def print_banner(
-    manifest: Manifest, settings: Settings | TwoViewSettings, networks: list[str]
-) -> None:
+def print_banner(manifest: Manifest, settings: CommonSettings) -> None:
     """Set the style of figures and tables, and print what the chapter will run on."""
     plots.use_style()
     pd.set_option("display.precision", 3)
@@ -45,13 +43,14 @@ def print_banner(
         data += f", {manifest.table['patient'].nunique():,} patient ids"
     split = f"by {settings.split_by}, test fold {settings.fold}"
     weights = "pretrained" if settings.pretrained else "random"
+    trunks = method_for(settings).trunks()
     libraries = ", ".join(f"{name} {version(name)}" for name in ("torch", "timm", "peft", "flwr"))
     lines = [
         ("Data", data),
         *(_about_own_data(manifest, settings.holdout_site) if manifest.own else []),
         ("Split", "your own" if "split" in manifest.table else split),
         ("Size", f"{settings.size}, {settings.image_size} px, seed {settings.seed}"),
-        *(("Model", f"{name} ({weights})") for name in networks),
+        *(("Model", f"{name} ({file or weights})") for name, file in trunks.items()),
         (
             "Device",
             f"{settings.device} ({describe_hardware(settings.device)}), {settings.precision}",
@@ -65,19 +64,19 @@ def print_banner(
 
 def _about_own_data(manifest: Manifest, holdout: str | None) -> Iterator[tuple[str, str]]:
     classes = " < ".join(manifest.grades) or f"{', '.join(manifest.classes)} (in no order)"
-    yield "Classes", classes + f"; {manifest.left_out:,} rows left out" * bool(manifest.left_out)
+    yield (
+        "Classes",
+        classes + (f"; {manifest.left_out:,} rows left out" if manifest.left_out else ""),
+    )
     yield (
         "Images",
         "cut out of their surround" if manifest.fundus else "whole, with any text in them",
     )
     if manifest.sites:
-        yield (
-            "Sites",
-            ", ".join(site + " (held out)" * (site == holdout) for site in manifest.sites),
-        )
+        yield "Sites", ", ".join(f"{s} (held out)" if s == holdout else s for s in manifest.sites)
 
 
-def _cautions(manifest: Manifest, settings: Settings | TwoViewSettings) -> Iterator[str]:
+def _cautions(manifest: Manifest, settings: CommonSettings) -> Iterator[str]:
     if manifest.name.endswith("phantom"):
         yield "Scores on drawn images are no evidence about the paper."
     if "patient" not in manifest.table:

@@ -1,151 +1,129 @@
 """What every notebook starts with, and the few helpers that its cells share."""
 
-import ast
 import inspect
 import json
 import textwrap
-from collections.abc import Callable, Collection, Sequence
-from pathlib import Path
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import pandas as pd
-from IPython.core.getipython import get_ipython
 from IPython.display import Code
 
 from eyelib import plots
 from eyelib.book.banner import TITLES, caption, print_banner
+from eyelib.book.parameters import SHARED, as_path, read_parameters
 from eyelib.book.privacy import load_discreetly
 from eyelib.book.project import results_folder
 from eyelib.data.manifest import OWN, Manifest
-from eyelib.data.own.description import Description
-from eyelib.errors import EyelibError, suggest
+from eyelib.errors import EyelibError
 from eyelib.experiments.cohort import with_own_sites
-from eyelib.experiments.common_settings import Kind
-from eyelib.experiments.reopen import check_data, settings_of
+from eyelib.experiments.method import method_for
+from eyelib.experiments.reopen import check_data, method_of
 from eyelib.experiments.running import on_this_machine
 from eyelib.experiments.settings import Settings, settings_for
 from eyelib.experiments.two_view_settings import TwoViewSettings, two_view_settings
 from eyelib.metrics import commonest_class_scores
-from eyelib.models.baselines import BASELINES
 from eyelib.recorded import recorded_folds
 from eyelib.runs import Run, load_run
 
-INJECTED_CELL = "# Parameters\n"  # how papermill begins the cell that it adds
-PATHS = ("out", "fundus_dataset", "run", "fundus_run", "results")  # parameters that aren't settings
-SWITCHES = ("images", "show_images", "score_test")  # nor are these
-# A build may give these to every chapter, even one that has no use for some of them.
-SHARED = ("dataset", "size", "seed", "fold", "device", "show_images")
+PATHS = ("dataset", "out", "run", "results", "fundus_dataset", "fundus_run")
+OPTIONS = (*PATHS, "size", "images", "show_images", "score_test")  # parameters that aren't settings
+UNLIMITED = ("copies", "images_per_epoch", "blocks")  # for these None is "no limit", not "as usual"
 MAIN_SCORES = ("accuracy", "macro_f1", "auc")
 
 
-def start(dataset: object, size: str, **parameters: object) -> tuple[Manifest, Settings]:
-    """Check the parameters of a chapter on one image at a time, load its data, print its banner.
+def start(
+    namespace: dict[str, Any],
+    real: str | None = "octdl",
+    *,
+    prefix: str = "",
+    shows: Sequence[str] = (),
+    without: Sequence[str] = (),
+    **usual: object,
+) -> tuple[Manifest, Any]:
+    """Check the parameters in a chapter's `globals()`, load its data, and print its banner.
 
-    A chapter passes all its parameters here, so any other name that papermill set is a mistake.
-    With `run`, the settings are those of that folder, and so is the data unless it is named.
+    `real` is the chapter's data set, and so says which paper's settings these are. None leaves that
+    to the data. A second model's parameters begin with `prefix`. The chapter's `usual` settings
+    yield to the reader's. It `shows` some even where the run ignores them, and it can only be
+    taught `without` some others.
     """
-    settings = on_this_machine(settings_for(size, **_settings_among(parameters)))
-    plots.showing_images, show = True, parameters.get("show_images", False)
-    if run := parameters.get("run"):
-        if parameters.get("out"):
-            raise EyelibError("`run` opens a model and `out` keeps a new one. Give only one.")
-        manifest, settings = _as_in_run(str(run), dataset, settings, show)
+    given = _parameters(namespace, real, prefix)
+    dataset, size, show = given["dataset"], given["size"], given.get("show_images", False)
+    changes = {n: v for n, v in given.items() if n not in OPTIONS and v is not None}
+    if refused := sorted(set(without) & set(changes)):
+        raise EyelibError(f"This chapter's lesson has no place for `{refused[0]}`. Use chapter 14.")
+    if not prefix:
+        plots.showing_images = True
+    if given.get("run"):
+        return _as_in_run(given, changes, real, prefix)
+    if real is None:
+        manifest = load_discreetly(dataset, size, "octdl", show)
+        usual["federated"] = len(manifest.sites) > 1 + bool(changes.get("holdout_site"))
+        real = "idrid" if manifest.boxed_kinds else "deepdrid" if manifest.views[1:] else "octdl"
+    if "epsilon" in changes:  # privacy has usual settings of its own
+        usual = {}
+    if real == "octdl":
+        settings: Any = settings_for(size, **usual | changes)
     else:
-        manifest = load_discreetly(as_path("dataset", dataset), size, "octdl", show).photographs
-        settings = _at_its_sites(manifest, settings, parameters)
-    rival = [BASELINES[settings.baseline].weights] if settings.baseline else []
-    networks = [settings.student, *rival]
-    print_banner(manifest, settings, networks)
-    return manifest, settings
-
-
-def start_two_view(
-    dataset: object, size: str, real: str, **parameters: object
-) -> tuple[Manifest, TwoViewSettings]:
-    """`start`, for a chapter on two views. `real` is its own data set, which `auto` looks for."""
-    boxes = real == "idrid"
-    settings = on_this_machine(two_view_settings(size, boxes, **_settings_among(parameters)))
-    plots.showing_images, show = True, parameters.get("show_images", False)
-    manifest = load_discreetly(as_path("dataset", dataset), size, real, show).eyes
-    if len(manifest.views) < 2 or (boxes and manifest.boxes is None):
-        needs = "lesion boxes" if boxes else "fundus photographs"
+        usual.pop("alpha", None)  # the two-view model has no teacher
+        settings = two_view_settings(size, real == "idrid", **usual | changes)
+    settings = settings.but(**{name: None for name in UNLIMITED if given.get(name, 0) is None})
+    settings = on_this_machine(settings.refusing_idle(set(changes) - set(shows), changes))
+    manifest = method_for(settings).select(load_discreetly(dataset, size, real, show))
+    if real == "idrid" and not (prefix or manifest.boxed_kinds):
         raise EyelibError(
-            f"This chapter needs {needs}. Set `dataset` to {real}, phantom, or a table with them."
+            "This chapter needs lesion boxes. Use idrid, phantom, or a table with them."
         )
-    settings = _at_its_sites(manifest, settings, parameters)
-    print_banner(manifest, settings, [settings.cnn, settings.vit])
+    settings = with_own_sites(manifest, settings)
+    if int(changes.get("clients", settings.clients)) != settings.clients:
+        raise EyelibError(
+            f"{settings.clients} of your table's sites train, so leave `clients` out."
+        )
+    print_banner(manifest, settings)
     return manifest, settings
 
 
-def start_either(
-    dataset: object, size: str, alpha: object, **parameters: object
-) -> tuple[Manifest, Settings | TwoViewSettings]:
-    """`start` for one view, and `start_two_view` for two views or boxes. Real sites federate."""
-    refuse_unknown_parameters(["alpha", *parameters])
-    show = parameters.get("show_images", False)
-    manifest = load_discreetly(as_path("dataset", dataset), size, "octdl", show)
-    if parameters.get("federated") is None:
-        parameters["federated"] = len(manifest.sites) > 1 + bool(parameters.get("holdout_site"))
-    if len(manifest.views) == 1 and manifest.boxes is None:
-        return start(dataset, size, alpha=1 if alpha is None else alpha, **parameters)
-    if alpha is not None:
-        raise EyelibError("The two-view model has no teacher, so leave `alpha` out.")
-    real = "deepdrid" if manifest.boxes is None else "idrid"
-    return start_two_view(dataset, size, real, alpha=None, **parameters)
+def _parameters(namespace: dict[str, Any], real: str | None, prefix: str) -> dict[str, Any]:
+    one, two = list(Settings.model_fields), list(TwoViewSettings.model_fields)
+    names = one + two if real is None else one if real == "octdl" or prefix else two
+    second = [f"fundus_{name}" for name in two] if "fundus_run" in namespace else []
+    given = read_parameters(namespace, OPTIONS, names + second)
+    for name in [name for name in PATHS if given.get(name) is not None]:
+        as_path(name, given[name])
+    if type(images := given.get("images", 1)) is not int or images < 1:
+        raise EyelibError(f"`images` can't be {images!r}. Give a whole number, 1 or more.")
+    if not prefix:
+        return {name: value for name, value in given.items() if name not in second}
+    own = {name.removeprefix(prefix): given[name] for name in given if name.startswith(prefix)}
+    return {name: given[name] for name in SHARED if name in given} | own
 
 
-def add_two_views(
-    dataset: object, size: str, run: str | None, show_images: object = False, **parameters: object
-) -> tuple[Manifest, TwoViewSettings]:
-    """After `start`, the data, the settings and the banner of a second, two-view model."""
-    settings = on_this_machine(two_view_settings(size, True, **parameters))
-    if run:
-        manifest, settings = _as_in_run(run, dataset, settings, show_images)
-    else:
-        manifest = load_discreetly(
-            as_path("fundus_dataset", dataset), size, "idrid", show_images
-        ).eyes
-    if len(manifest.views) < 2:
-        raise EyelibError("`fundus_dataset` needs two views: use idrid, deepdrid or phantom.")
-    print()
-    print_banner(manifest, settings, [settings.cnn, settings.vit])
-    return manifest, settings
-
-
-def _at_its_sites(manifest: Manifest, settings: Kind, parameters: dict[str, object]) -> Kind:
-    own = with_own_sites(manifest, settings)
-    if parameters.get("clients") and own.clients != settings.clients:
-        raise EyelibError(f"{own.clients} of your table's sites train, so leave `clients` out.")
-    return own
-
-
-def _as_in_run(folder: str, dataset: object, like: Kind, show: object) -> tuple[Manifest, Kind]:
-    run = load_run(folder)
-    settings, name = settings_of(run, like.device), run.record["data"]["name"]
-    if not isinstance(settings, type(like)):
-        right = "fundus_run" if isinstance(settings, TwoViewSettings) else "run"
-        raise EyelibError(f"{folder} holds the other paper's model. Give it as `{right}`.")
-    if baseline := getattr(settings, "baseline", None):
-        raise EyelibError(f"{folder} holds the baseline {baseline}. Name a run of a paper's model.")
+def _as_in_run(
+    given: dict[str, Any], changes: dict[str, Any], real: str | None, prefix: str
+) -> tuple[Manifest, Any]:
+    """A finished run's settings, and its data unless that is named."""
+    run, dataset = load_run(given["run"]), given["dataset"]
+    if clash := [name for name in [*changes, "out"] if name not in SHARED and given.get(name)]:
+        raise EyelibError(
+            f"`{prefix}run` opens a trained model, so leave `{prefix}{clash[0]}` out."
+        )
+    method, name = method_of(run, given.get("device", "auto")), run.record["data"]["name"]
+    if (run.record["method"] == "two_view") != bool(prefix):
+        right = "run" if prefix else "fundus_run"
+        raise EyelibError(f"{run.folder} holds the other paper's model. Give it as `{right}`.")
+    if baseline := run.record["settings"].get("baseline"):
+        raise EyelibError(f"{run.folder} holds the baseline {baseline}. Name a paper's model.")
     if dataset == "auto":
         if name in OWN:  # a run keeps no path
-            raise EyelibError(f"{folder} trained on a {name} of yours. Name that as `dataset`.")
+            raise EyelibError(f"{run.folder} trained on a {name} of yours. Name that as `dataset`.")
         dataset = name.removeprefix("fundus_")
-    real = "idrid" if isinstance(settings, TwoViewSettings) else "octdl"
-    manifest = load_discreetly(as_path("dataset", dataset), settings.size, real, show)
-    manifest = manifest.eyes if real == "idrid" else manifest.photographs
-    check_data(run, manifest, settings)
-    return manifest, settings
-
-
-def _settings_among(parameters: dict[str, object]) -> dict[str, object]:
-    refuse_unknown_parameters(parameters)
-    for name in PATHS:
-        if parameters.get(name) is not None:
-            as_path(name, parameters[name])
-    if type(images := parameters.get("images", 1)) is not int or images < 1:
-        raise EyelibError(f"`images` can't be {images!r}. Give a whole number, 1 or more.")
-    return {name: value for name, value in parameters.items() if name not in PATHS + SWITCHES}
+    loaded = load_discreetly(
+        dataset, method.settings.size, str(real), given.get("show_images", False)
+    )
+    check_data(run, manifest := method.select(loaded), method.settings)
+    print_banner(manifest, method.settings)
+    return manifest, method.settings
 
 
 def show_source(code: Callable[..., object]) -> Code:
@@ -161,7 +139,7 @@ def score_table(
     guess = commonest_class_scores(labels["train"], labels["validation"])
     table = pd.DataFrame({"always the commonest class": guess, **scores}).T
     title = caption(manifest, len(labels["validation"]), "validation")
-    columns = ["kappa"] * bool(manifest.grades) + [*MAIN_SCORES]
+    columns = ["kappa", *MAIN_SCORES] if manifest.grades else [*MAIN_SCORES]
     return table[columns].rename_axis(columns=title)
 
 
@@ -175,7 +153,7 @@ def recorded_run(name: str = "octdl/federated") -> Run:
 def recorded_caption(run: Run, part: str) -> str:
     """`caption`, for a recorded run."""
     data = run.record["data"]
-    unit = "eyes" if "variant" in run.record["settings"] else "images"
+    unit = "eyes" if run.record["method"] == "two_view" else "images"
     return f"Recorded on reduced {TITLES[data['name']]}, {data['images'][part]:,} {part} {unit}"
 
 
@@ -201,30 +179,3 @@ def recorded_table(
 def recorded_audit(name: str = "octdl") -> dict[str, Any]:
     """What `eyelib audit --json` found in a real data set."""
     return json.loads((results_folder() / name / "audit.json").read_bytes())
-
-
-def refuse_unknown_parameters(known: Collection[str]) -> None:
-    """papermill only warns about a misspelt name, then runs the notebook with the default."""
-    known = list(dict.fromkeys([*SHARED, *known]))
-    shell = get_ipython()
-    injected = (
-        [cell for cell in shell.user_ns["In"] if cell.startswith(INJECTED_CELL)] if shell else []
-    )
-    for cell in injected[-1:]:
-        for line in ast.parse(cell).body:
-            # `-p learning-rate 1` is a syntax error before this runs, so every target is a name.
-            if isinstance(line, ast.Assign) and (name := ast.unparse(line.targets[0])) not in known:
-                hint = suggest(name, known)
-                if name in Description.model_fields:
-                    hint = f"State it in a .yml file beside your data: `{name}: ...`. {hint}"
-                raise EyelibError(f"This chapter has no parameter `{name}`. {hint}")
-
-
-def as_path(name: str, value: object) -> str | Path:
-    """`value`, unless papermill has turned the parameter `name` into a number."""
-    if not isinstance(value, str | Path) or not value:
-        raise EyelibError(
-            f"`{name}` can't be {value!r}: it must be a name or a path. If a folder's name looks "
-            f"like a number, pass it as text with `-r {name} NAME`."
-        )
-    return value

@@ -1,6 +1,7 @@
 """Show what the recorded studies found, and say plainly which have not been run."""
 
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -8,7 +9,7 @@ from pandas.io.formats.style import Styler
 
 from eyelib import plots
 from eyelib.book.banner import TITLES
-from eyelib.book.chapter import as_path, refuse_unknown_parameters
+from eyelib.book.parameters import as_path, read_parameters
 from eyelib.book.project import results_folder
 from eyelib.errors import EyelibError
 from eyelib.recorded import recorded_folds
@@ -27,10 +28,9 @@ def chosen_results(results: object) -> Path:
     return folder
 
 
-def start_report(results: object) -> Path:
-    """Check chapter 15's parameter, print how much of each study is there, and return it."""
-    refuse_unknown_parameters(["results"])
-    folder = chosen_results(results)
+def start_report(namespace: dict[str, Any]) -> Path:
+    """The results that chapter 15's `globals()` name. It prints how much of each study is there."""
+    folder = chosen_results(read_parameters(namespace, ["results"])["results"])
     sizes = {load_run(at.parent).record["settings"]["size"] for at in folder.glob("*/*/run.json")}
     if "smoke" in sizes:
         raise EyelibError(f"{folder} holds `smoke` runs, whose scores mean nothing. Remove them.")

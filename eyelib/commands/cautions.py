@@ -18,8 +18,8 @@ def no_better_than_commonest(run: Run) -> str:
     error = np.sqrt(chance * (1 - chance) * (1 / counts).sum()) / len(counts)
     recall, accuracy = scores["macro_recall"], scores["accuracy"]
     # A model may give up some accuracy on a common class to find a rare one, if it does find it.
-    worthwhile = accuracy > commonest or recall > (1 + chance) / 2
-    if worthwhile and recall > chance + BEYOND_CHANCE * error:
+    useful = accuracy > commonest or recall > (1 + chance) / 2
+    if useful and recall > chance + BEYOND_CHANCE * error:
         return ""
     return (
         "This run is no better than always naming the commonest class, as far as its "

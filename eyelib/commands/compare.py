@@ -17,7 +17,7 @@ OF_THE_SPLIT = ("fold", "split_seed", "split_by", "holdout_site")
 def compare(
     folders: Sequence[str | Path], by: str | None = None, test: bool = False
 ) -> tuple[pd.DataFrame, list[str]]:
-    """The finished runs, best first, with the settings that differ; and the unfinished ones."""
+    """The finished runs, best first, with what differs between them; and the unfinished ones."""
     runs, unfinished = {}, []
     for folder in dict.fromkeys(Path(name).expanduser() for name in folders):
         if folder.is_file():  # `runs/*` also finds notebooks and tables
@@ -40,7 +40,7 @@ def compare(
     by = by or ("kappa" if "kappa" in scores else "macro_f1")
     if by not in (choices := [name for name in scores if name in SHOWN]):
         raise EyelibError(f"`--by` can't be '{by}'. {suggest(by, choices)}")
-    settings = pd.DataFrame({name: run.record["settings"] for name, run in runs.items()}).T
+    settings = pd.DataFrame({name: _choices(run) for name, run in runs.items()}).T
     settings = settings.map(str).replace("nan", "-")
     parts = [settings.loc[:, settings.nunique() > 1], scores[choices].add_prefix("validation_")]
     if test:
@@ -54,6 +54,13 @@ def compare(
     ranks = table[f"validation_{by}"].rank(ascending=False, method="min", na_option="bottom")
     table.insert(0, "rank", ranks.astype(int))
     return table, unfinished
+
+
+def _choices(run: Run) -> dict[str, object]:
+    """A run's settings, with whatever was passed in their place, and the digest of its code."""
+    record = run.record
+    passed = {name: given for name, given in record["passed"].items() if given and name != "init"}
+    return record["settings"] | passed | {"code": record["code"].get("source")}
 
 
 def _scores(runs: dict[str, Run], part: str) -> pd.DataFrame:

@@ -60,7 +60,7 @@ def _read(name: str, run: Run, two_views: bool) -> tuple[pd.DataFrame, list[Prob
         raise DataError(source, misnamed)
     if source.is_dir():
         table, passed_over = _of_folder(source, run.record["data"]["classes"])
-        table["id"] = f"{name.rstrip('/')}/" * path.is_dir() + table["image"]
+        table["id"] = (f"{name.rstrip('/')}/" if path.is_dir() else "") + table["image"]
     else:
         table, passed_over = _of_table(source, stated, run)
     table = table.assign(**stated.model_dump(include=PASSED_ON, exclude_unset=True))

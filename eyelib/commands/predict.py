@@ -8,6 +8,7 @@ from typing import NamedTuple, cast
 
 import numpy as np
 import pandas as pd
+from torch import nn
 from tqdm.auto import tqdm
 
 from eyelib.calibration import questions
@@ -23,8 +24,8 @@ from eyelib.data.problems import summed_up
 from eyelib.data.transforms import to_tensor
 from eyelib.errors import EyelibError, bullet_list
 from eyelib.experiments.cohort import SHAPE_THE_MODEL
-from eyelib.experiments.predictor import Predictor, Prepared
-from eyelib.experiments.settings import Settings
+from eyelib.experiments.predictor import Predictor, Prepared, predictor_for
+from eyelib.explain.watching import Model
 from eyelib.metrics import labels_and_chances, score
 from eyelib.runs import COHORT, as_csv, load_run
 from eyelib.storage import atomic_write, make_private, refuse_filled, write_bytes
@@ -57,24 +58,28 @@ class Screened(NamedTuple):
 
 def predict(
     folder: str | Path,
-    inputs: Sequence[str],
+    inputs: Sequence[str | Path] | str | Path,
     out: Path,
     maps: Path | None = None,
     calibrated: bool = False,
     device: str = "auto",
     replace: bool = False,
     answer_all: bool = False,
+    *,
+    model: nn.Module | None = None,
+    checkpoint: Path | None = None,
 ) -> Predicted:
     """Write a row to `out` for each image, each scan of a volume, or each eye.
 
     One that can't be read gets a `warning` and no answer. So does one that is unlike the training
-    images, unless `answer_all` is set.
+    images, unless `answer_all` is set. `model` and `checkpoint` are as in `open_run`.
     """
-    predictor, result = Predictor(load_run(folder), device), Predicted()
-    two_views = not isinstance(predictor.settings, Settings)
-    given, passed_over = read_inputs(inputs, predictor.run, two_views)
+    predictor, result = predictor_for(load_run(folder), device, model, checkpoint), Predicted()
+    names = [str(inputs)] if isinstance(inputs, str | Path) else list(map(str, inputs))
+    given, passed_over = read_inputs(names, predictor.run, predictor.two_views)
+    out, maps = Path(out), Path(maps) if maps else None
     rows = predictor.as_in_training(given)
-    outs = [out, *[out.with_name(f"{out.stem}-boxes.csv")] * bool(predictor.kinds)]
+    outs = [out, out.with_name(f"{out.stem}-boxes.csv")] if predictor.kinds else [out]
     for file in outs:
         check_free(file, [".csv"], replace)
         if file.exists() and not file.read_bytes().startswith((b"id,predicted,", b"id,lesion,")):
@@ -84,7 +89,10 @@ def predict(
     unskilled = no_better_than_commonest(predictor.run)
     result.notes = [*filter(None, [unskilled]), *summed_up(passed_over, most=5)]
     if maps:
-        _claim_for_maps(maps, predictor)
+        if not isinstance(predictor.model, Model):
+            raise EyelibError("Heat maps are for the papers' models. Leave `--maps` out.")
+        refuse_filled(maps, "Give `--maps` a new folder.")
+        make_private(maps)
     tables: list[pd.DataFrame] = []
     with ExitStack() as stack:
         files = [stack.enter_context(atomic_write(file, private=True)) for file in outs]
@@ -134,16 +142,16 @@ def _answers(
     """A batch's rows of the predictions, and of the boxes."""
     read, classes = {n: one for n, (one, _) in batch.items() if one}, predictor.classes
     nothing: tuple[np.ndarray, list[pd.DataFrame]] = np.empty((0, len(classes))), []
-    chances, boxes = predictor.answer(list(read.values())) if read else nothing
-    table = pd.DataFrame(chances, list(read), classes).add_prefix("p_")
+    probs, boxes = predictor.answer(list(read.values())) if read else nothing
+    table = pd.DataFrame(probs, list(read), classes).add_prefix("p_")
     if calibrated:
         calibration = calibration_of(predictor.run)
-        chances = calibration.apply(chances)
+        probs = calibration.apply(probs)
         for question, yes in questions(classes, predictor.run.record["input"]["graded"]).items():
-            risk, threshold = chances[:, yes].sum(axis=1), calibration.thresholds[question]
+            risk, threshold = probs[:, yes].sum(axis=1), calibration.thresholds[question]
             flags = "" if threshold is None else np.where(risk >= threshold, "yes", "no")
             table[f"calibrated_{question}"], table[f"positive_{question}"] = risk, flags
-    likeliest = chances.argmax(axis=1).tolist()
+    likeliest = probs.argmax(axis=1).tolist()
     table.insert(0, "predicted", [classes[best] for best in likeliest])
     if maps:
         table["heat_map"] = [
@@ -158,17 +166,9 @@ def _answers(
     return rows[["id"]].join(table), listed[BOX_COLUMNS]
 
 
-def _claim_for_maps(maps: Path, predictor: Predictor) -> None:
-    if getattr(predictor.settings, "baseline", None):
-        raise EyelibError("Heat maps are for the papers' models. Leave `--maps` out.")
-    refuse_filled(maps, "Give `--maps` a new folder.")
-    make_private(maps)
-
-
 def _draw_map(predictor: Predictor, one: Prepared, answer: int, folder: Path, number: int) -> str:
     """Save a map under its row's number, since a file's own name may be a patient's."""
     from eyelib.explain.gradcam import grad_cam  # slow to import, and only `--maps` needs them
-    from eyelib.explain.watching import Model
     from eyelib.plots import heat_map_file
 
     model = cast(Model, predictor.model)
@@ -198,7 +198,7 @@ def _score(predictor: Predictor, rows: pd.DataFrame, result: Predicted, calibrat
             "This run doesn't list its training images, so any here are scored too."
         )
     if len(table):
-        labels, chances = labels_and_chances(table)
-        chances = calibration_of(run).apply(chances) if calibrated else chances
-        scores = score(labels, chances, graded=run.record["input"]["graded"])
+        labels, probs = labels_and_chances(table)
+        probs = calibration_of(run).apply(probs) if calibrated else probs
+        scores = score(labels, probs, graded=run.record["input"]["graded"])
         result.scores = {"images": len(table), **scores}

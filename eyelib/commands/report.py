@@ -9,7 +9,7 @@ from eyelib.runs import COHORT, EXTERNAL, Run
 
 
 def calibration_of(run: Run) -> Calibration:
-    """What the run's validation images fixed."""
+    """The calibration and thresholds that were fitted on a run's validation images."""
     if not run.record.get("calibration"):
         raise EyelibError(
             f"{run.folder} holds no calibration. Runs from before eyelib 0.3, recorded runs and "

@@ -1,7 +1,5 @@
 """Find copies of an image, and join the patients who share one into a group."""
 
-from collections.abc import Callable
-
 import numpy as np
 import pandas as pd
 
@@ -10,14 +8,11 @@ from eyelib.data.copies import SAME_PICTURE, chained, copy_pairs, grain, linked
 from eyelib.data.images import as_square, decoding_key, picture
 from eyelib.data.manifest import Manifest
 from eyelib.data.own.export_names import export_sources
-from eyelib.data.survey import SURVEY_VERSION, survey
-from eyelib.storage import digest
+from eyelib.data.survey import glance, survey
 
 THUMBNAIL_SIZE = 64
 # Strangers' photographs from one camera share its rim and its dust, and reach 0.63 in DeepDRiD.
 SAME_WHOLE_FUNDUS = 0.8
-# Part of the cache key: raise it whenever `copy_pairs` or `fine_detail` changes.
-COPIES_VERSION = "2"
 
 
 def fine_detail(thumbnails: np.ndarray) -> np.ndarray:
@@ -48,7 +43,8 @@ def duplicate_pairs(manifest: Manifest) -> pd.DataFrame:
         seen, distinct = survey(manifest), np.unique(files, return_index=True)[1]
         return copy_pairs(seen["grey"], seen["aspect"], distinct)
 
-    found = [_cached(manifest, "pairs", search), chained(files)]
+    key = decoding_key(manifest, glance, copy_pairs)
+    found = [cached_array("duplicates", key, search, manifest.owner), chained(files)]
     if manifest.own:
         found.append(chained(export_sources(manifest.ids, manifest.table["label"])))
     first, second = np.unique(np.concatenate(found), axis=0).T
@@ -83,10 +79,8 @@ def _match_as_they_lie(manifest: Manifest, pairs: np.ndarray) -> np.ndarray:
         thumbnails = np.stack([as_square(picture(manifest, row), THUMBNAIL_SIZE) for row in pair])
         return float(np.dot(*fine_detail(thumbnails)))
 
-    found = _cached(manifest, str(pairs.tolist()), lambda: np.array([*map(correlation, pairs)]))
+    key = decoding_key(manifest, as_square, fine_detail, pairs)
+    found = cached_array(
+        "duplicates", key, lambda: np.array([*map(correlation, pairs)]), manifest.owner
+    )
     return found >= copy_threshold(manifest)
-
-
-def _cached(manifest: Manifest, what: str, make: Callable[[], np.ndarray]) -> np.ndarray:
-    key = digest(what, COPIES_VERSION, SURVEY_VERSION, *decoding_key(manifest))
-    return cached_array("duplicates", key, make, manifest.owner)

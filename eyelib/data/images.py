@@ -15,12 +15,11 @@ from eyelib.data.dicom import dicom_frames, is_dicom, read_dicom
 from eyelib.data.fundus import cropped_fundus
 from eyelib.data.manifest import Manifest
 from eyelib.data.problems import DataError, Problem
+from eyelib.fingerprint import fingerprint
 from eyelib.storage import digest
 from eyelib.threads import in_threads
 
 MAX_PIXELS = 80_000_000
-# Part of the cache key: raise it whenever `open_image`, the cropping or the resizing changes.
-DECODER_VERSION = "3"
 DECODING_ERRORS = (OSError, ValueError, SyntaxError, EOFError, Image.DecompressionBombError)
 
 
@@ -91,15 +90,15 @@ def picture(manifest: Manifest, row: int) -> Image.Image:
     return cropped_fundus(image) if manifest.fundus else image
 
 
-def decoding_key(manifest: Manifest) -> list[str]:
-    """All that a manifest's decoded pixels depend on."""
-    depth = f"{manifest.bits} bits" * (manifest.bits != 16)
-    return [DECODER_VERSION + "fundus" * manifest.fundus + depth, *manifest.photographs.checksums]
+def decoding_key(manifest: Manifest, *more: object) -> str:
+    """A cache key for what is made of a manifest's pixels. `more` is the code and the options."""
+    how = fingerprint(picture, manifest.fundus, manifest.bits, *more)
+    return digest(how, *manifest.photographs.checksums)
 
 
 def load_images(manifest: Manifest, size: int) -> np.ndarray:
     """Every image, squeezed to a square: read-only uint8 of shape (rows, 3, size, size)."""
-    key, each = digest(str(size), *decoding_key(manifest)), np.dtype((np.uint8, (3, size, size)))
+    key, each = decoding_key(manifest, as_square, size), np.dtype((np.uint8, (3, size, size)))
     return decode_all(manifest, key, each, lambda row: as_square(picture(manifest, row), size))
 
 

@@ -77,6 +77,11 @@ class Manifest:
         return ["image"] if "image" in self.table else ["macula", "disc"]
 
     @property
+    def boxed_kinds(self) -> list[str]:
+        """The kinds of lesion, if it has boxes."""
+        return [] if self.boxes is None else list(self.kinds)
+
+    @property
     def ids(self) -> pd.Series:
         """What names each row: the path of its first view."""
         return self.table[self.views[0]]

@@ -9,10 +9,7 @@ from eyelib.data.fundus import cropped_fundus, surround_of
 from eyelib.data.images import decode_all, decoding_key, open_image
 from eyelib.data.manifest import Manifest
 from eyelib.data.own.kinds import kind_of
-from eyelib.storage import digest
 
-# Part of the cache key: raise it whenever `glance` changes.
-SURVEY_VERSION = "1"
 GLANCE = np.dtype(
     [("grey", np.uint8, (SIDE, SIDE)), ("aspect", np.float32), ("kind", "U6"), ("surround", "U8")]
 )
@@ -26,8 +23,7 @@ def survey(manifest: Manifest) -> np.ndarray:
     def decode(row: int) -> np.ndarray:
         return glance(open_image(files.paths[row], files.bits), files.fundus)
 
-    key = digest("survey", SURVEY_VERSION, *decoding_key(files))
-    return decode_all(files, key, GLANCE, decode)
+    return decode_all(files, decoding_key(files, glance), GLANCE, decode)
 
 
 def glance(image: Image.Image, fundus: bool) -> np.ndarray:

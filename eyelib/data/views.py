@@ -13,7 +13,6 @@ from eyelib.data.fundus import Bounds, Enhancement, enhance, isolate_fundus
 from eyelib.data.images import as_square, decode_all, decoding_key, open_image
 from eyelib.data.manifest import Manifest
 from eyelib.errors import EyelibError
-from eyelib.storage import digest
 
 DISC_TO_MACULA = 0.42  # in photograph heights, for IDRiD's camera
 
@@ -51,7 +50,7 @@ def load_views(manifest: Manifest, size: int, how: Enhancement, first: str = "ma
         manifest = replace(manifest, table=manifest.table.assign(disc_x=np.nan))
     each = np.dtype([("images", np.uint8, (2, 3, size, size)), ("windows", float, (2, 4))])
     places = manifest.table.filter([*manifest.views, "disc_x", "disc_y", "disc_shift"])
-    key = digest(str(size), how, places.to_csv(index=False), *decoding_key(manifest))
+    key = decoding_key(manifest, prepare_eye, size, how, places.to_csv(index=False))
 
     def decode(row: int) -> np.ndarray:
         return np.array(prepare_eye(manifest, row, size, how), each)

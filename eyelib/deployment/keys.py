@@ -58,7 +58,7 @@ def write_certificates(folder: Path, host: str) -> None:
 
 
 def check_certificate(folder: Path, host: str) -> None:
-    """What would otherwise fail only at the sites, far from whoever can mend it."""
+    """Refuse a certificate that has expired or isn't for `host`, before any site meets it."""
     certificate = x509.load_pem_x509_certificate((folder / CERTIFICATE).read_bytes())
     names = certificate.extensions.get_extension_for_class(x509.SubjectAlternativeName).value
     if _host_name(host) not in names or certificate.not_valid_after_utc < datetime.now(UTC):
@@ -69,7 +69,7 @@ def check_certificate(folder: Path, host: str) -> None:
 
 
 def write_key_pair(folder: Path) -> None:
-    """The kind that Flower knows a SuperNode by."""
+    """A site's P-384 key pair in OpenSSH's format, which is how Flower identifies a SuperNode."""
     key = ec.generate_private_key(ec.SECP384R1())
     secret = key.private_bytes(Encoding.PEM, PrivateFormat.OpenSSH, NoEncryption())
     write_bytes(folder / SITE_KEY, secret)

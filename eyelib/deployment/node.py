@@ -72,7 +72,8 @@ def join(
                 running &= GAVE_UP not in line  # Flower then lingers for minutes
                 if CONNECTED in line:
                     connected, line = True, f"{SPOKEN}Connected to {address}.\n"
-                print(line.removeprefix(SPOKEN) * line.startswith(SPOKEN), end="", flush=True)
+                if line.startswith(SPOKEN):
+                    print(line.removeprefix(SPOKEN), end="", flush=True)
     if not connected:
         raise EyelibError(
             f"Couldn't join {address}. The coordinator must be serving there, with this site's "

@@ -43,7 +43,7 @@ def started(
 
 
 def free_port() -> int:
-    """One that nothing on loopback uses now."""
+    """A port that nothing on loopback uses now."""
     with socket.create_server((LOOPBACK, 0)) as server:
         return server.getsockname()[1]
 

@@ -21,19 +21,20 @@ from eyelib.deployment.coordinator import JOB, NEWS, ORDERS, OUTCOME
 from eyelib.deployment.site_work import TEACHER_HEAD
 from eyelib.deployment.study import Study
 from eyelib.errors import EyelibError
-from eyelib.experiments.learners import epoch_share, privacy_facts, student_progress
-from eyelib.experiments.running import run_facts
+from eyelib.experiments import records
+from eyelib.experiments.learners import epoch_share, strategy_for
+from eyelib.experiments.method import method_for
 from eyelib.experiments.settings import Settings
-from eyelib.experiments.tasks import build_classifier
 from eyelib.federation.apps import pack, run_server, server_app
 from eyelib.federation.strategy import SiteError, StrictFedAvg
+from eyelib.fingerprint import Fingerprint
 from eyelib.metrics import Tally
 from eyelib.models.pretrained import load_vit
 from eyelib.models.teacher import teacher_head
 from eyelib.rounds import Progress
 from eyelib.runs import CHECKPOINT, PREDICTIONS, RunWriter, claim, own_record, write_record
 from eyelib.storage import digest, make_private, write_bytes
-from eyelib.training import Weights, trainable_weights
+from eyelib.training import Weights, load_trainable, trainable_weights
 
 PARTS = ("train", "validation", "test")
 
@@ -54,12 +55,13 @@ class Coordinator:
 
     def train(self, out: Path) -> None:
         """Run the study into `out`, or resume it there."""
-        settings, classes = self.settings, len(self.study.labels)
+        settings, method = self.settings, method_for(self.settings)
+        identity = records.identity(method, {}, {}, Fingerprint(type(method)))
         # Before any site is asked: resuming a private run without `epsilon` would draw out counts.
-        own_record(out, {"settings": settings.model_dump(mode="json")})
+        own_record(out, identity)
         self._await_sites()
         about = [dict(reply["about"]) for reply in self._fedavg("hello").ask(self.grid, "Joining")]
-        with claim(out, self._identity(about)) as writer:
+        with claim(out, identity | {"data": self._describe_data(about)}) as writer:
             if writer.record["status"] == "finished":
                 return self.say(f"The run in {out} was finished already.")
             run = {"run": writer.record.setdefault("id", secrets.token_hex(8))}
@@ -68,19 +70,20 @@ class Coordinator:
                 self._fit_teacher(writer.folder / ".teacher", run)
             held = writer.record["data"]["images"].get("train", 1)
             fedavg = self._fedavg("student", **run, **{"epoch-share": epoch_share(settings, held)})
-            model = build_classifier(settings, classes)
-            progress = student_progress(settings, trainable_weights(model))
-            seconds = self._rounds(fedavg, progress, writer)
-            facts = run_facts(model, progress, "cpu", seconds) | self._about_the_model()
-            if settings.epsilon:
-                facts |= {"metrics": {}, "privacy": privacy_facts(settings)}
-            else:
-                facts |= self._scores(fedavg, progress.best_weights)
-            ways = ("down", "up")
-            sent = {way: sum(row[f"bytes_{way}"] for row in progress.history) for way in ways}
+            fedavg.rule, model = strategy_for(settings), method.model(len(self.study.labels))
+            progress = method.progress(trainable_weights(model), bool(self.study.grades))
+            self._rounds(fedavg, progress, writer)
+            load_trainable(model, progress.best_weights)
+            shape = [3, settings.image_size, settings.image_size]
+            facts = records.training_facts(model, shape, progress, method.facts(model, []))
+            facts |= (
+                self._scores(fedavg, progress.best_weights)
+                if progress.validates
+                else {"metrics": {}}
+            )
             columns = ["id", "group", "fold", "label", "predicted"]
             nobody = pd.DataFrame(columns=columns + [f"p_{name}" for name in self.study.labels])
-            writer.finish(progress, {PREDICTIONS: nobody}, facts | {"bytes": {"student": sent}})
+            writer.finish(model, progress, {PREDICTIONS: nobody}, facts | self._about_the_model())
             (writer.folder / ".teacher" / CHECKPOINT).unlink(missing_ok=True)
         return self.say(f"The run is in {out}.")
 
@@ -112,15 +115,14 @@ class Coordinator:
         }
         return fedavg
 
-    def _identity(self, about: list[dict[str, Any]]) -> dict[str, dict[str, Any]]:
-        data = {
+    def _describe_data(self, about: list[dict[str, Any]]) -> dict[str, Any]:
+        return {
             "name": "deployment",
             "fingerprint": digest(*self.nodes, *(one.get("fingerprint", "") for one in about)),
             "sites": list(self.nodes),
             "classes": self.study.labels,
             "images": {part: sum(one[part] for one in about) for part in PARTS if about[0]},
         }
-        return {"settings": self.settings.model_dump(mode="json"), "data": data}
 
     def _about_the_model(self) -> dict[str, Any]:
         fundus, graded = self.study.modality == "fundus", bool(self.study.grades)
@@ -134,23 +136,21 @@ class Coordinator:
         with torch.device("meta"):  # only its width is needed here
             width = 2 * load_vit(settings.teacher, settings.teacher_image_size, False).embed_dim
         head = trainable_weights(teacher_head(width, len(self.study.labels)))
-        progress = Progress(settings.teacher_rounds, settings.teacher_rounds, head)
+        progress = Progress(settings.teacher_rounds, head)
         make_private(folder)
         self._rounds(self._fedavg("teacher", **run), progress, RunWriter(folder, {}))
         self._fedavg(TEACHER_HEAD, **run).ask(self.grid, "Teaching", pack(progress.best_weights))
 
-    def _rounds(self, fedavg: StrictFedAvg, progress: Progress, writer: RunWriter) -> float:
-        began = time.perf_counter() - writer.resume(progress)
-
+    def _rounds(self, fedavg: StrictFedAvg, progress: Progress, writer: RunWriter) -> None:
         def end_of_round() -> None:
-            writer.checkpoint(progress, time.perf_counter() - began)
+            writer.checkpoint(progress)
             score = progress.history[-1].get("validation_macro_f1")
             done = f"The {fedavg.config['stage']}'s round {len(progress.history)} is kept"
             self.say(f"{done}." if score is None else f"{done}: validation macro-F1 {score:.3f}.")
 
+        writer.resume(progress)
         server = server_app(fedavg, progress, end_of_round)
         run_server(server, self.grid, self.context, progress, self.say)
-        return time.perf_counter() - began
 
     def _scores(self, fedavg: StrictFedAvg, weights: Weights) -> dict[str, Any]:
         replies = fedavg.ask(self.grid, "Scoring", pack(weights))

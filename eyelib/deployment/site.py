@@ -1,5 +1,6 @@
 """One real site's data, checked against the study and split, with no PyTorch needed yet."""
 
+import json
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -14,6 +15,7 @@ from eyelib.data.splits import FEWEST_GROUPS, split_rows, with_validation
 from eyelib.deployment.study import Study
 from eyelib.errors import EyelibError, Refusal
 from eyelib.experiments.settings import Settings
+from eyelib.migrations import updated_settings
 from eyelib.storage import make_private, write_bytes
 
 
@@ -72,13 +74,11 @@ class Site:
         if not run.isalnum():
             raise Refusal("the run's id isn't one that eyelib makes")
         make_private(folder := self.folder / "runs" / run)
-        seen, now = folder / "data.txt", self.manifest.fingerprint + self.settings_key
-        if not seen.exists():
-            write_bytes(seen, now.encode())
-        if seen.read_text(encoding="utf-8") != now:
+        agreed = self.settings.model_dump(mode="json", exclude={"device", "precision"})
+        if not (seen := folder / "data.txt").exists():
+            write_bytes(seen, (self.manifest.fingerprint + json.dumps(agreed)).encode())
+        stored = seen.read_text(encoding="utf-8")
+        data, settings = stored[:64], updated_settings(json.loads(stored[64:]))
+        if (data, settings) != (self.manifest.fingerprint, agreed):
             raise Refusal("its data or the settings have changed since the run began")
         return folder
-
-    @property
-    def settings_key(self) -> str:
-        return self.settings.model_dump_json(exclude={"device", "precision"})

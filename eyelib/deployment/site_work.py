@@ -2,18 +2,21 @@
 
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
+import pandas as pd
 import safetensors.torch
 from flwr.app import Context, Message, MessageType, MetricRecord, RecordDict
 
 from eyelib.deployment.node import SPOKEN
 from eyelib.deployment.site import Site
 from eyelib.errors import Refusal
-from eyelib.experiments.learners import private_learner, student_recipe, teacher_recipe
+from eyelib.experiments import teaching
+from eyelib.experiments.federated_deit import FederatedDeiT
+from eyelib.experiments.learners import recipe_for
+from eyelib.experiments.method import method_for
 from eyelib.experiments.running import on_this_machine
-from eyelib.experiments.tasks import build_classifier, student_task, teacher_task
 from eyelib.federation.apps import OPTIMISER, client_app, pack, unpack
 from eyelib.metrics import score, tally
 from eyelib.storage import write_bytes
@@ -52,19 +55,21 @@ def _learner(
     site: Site, number: int, config: dict[str, Any], memory: Path, taught: bool
 ) -> Learner:
     manifest, settings = site.manifest, on_this_machine(site.settings)
-    rows, teacher = (site.rows("train"), site.rows("validation")), None
-    if config["stage"] == "teacher" or (taught and settings.alpha < 1):
-        teacher = teacher_task(
-            manifest, settings, np.where(site.parts == "test", settings.fold, -1)
-        )
-        if config["stage"] == "teacher":
-            return Learner(teacher, teacher_recipe(settings), *rows, number)
+    method, rows = (
+        cast(FederatedDeiT, method_for(settings)),
+        (site.rows("train"), site.rows("validation")),
+    )
+    folds = np.where(site.parts == "test", settings.fold, -1)
+    if config["stage"] == "teacher":
+        teacher = teaching.teacher_task(manifest, settings, folds)
+        return Learner(teacher, teaching.teacher_recipe(settings), *rows, number)
+    task = method.task(method.model(len(manifest.classes)), manifest)
+    if taught and settings.alpha < 1:
+        teacher = teaching.teacher_task(manifest, settings, folds)
         load_trainable(teacher.model, _load(memory, TEACHER_HEAD))
-    model = build_classifier(settings, len(manifest.classes))
-    task = student_task(model, manifest, settings, teacher)
-    recipe = replace(student_recipe(settings), epoch_share=config["epoch-share"])
-    learner = Learner(task, recipe, *rows, number)
-    return private_learner(learner, settings, memory) if settings.epsilon else learner
+        task = teaching.taught(task, teacher, settings)
+    recipe = replace(recipe_for(settings), epoch_share=config["epoch-share"])
+    return method.learner(Learner(task, recipe, *rows, number), pd.DataFrame(), memory)
 
 
 def _final_counts(site: Site, learner: Learner) -> MetricRecord:
@@ -72,11 +77,11 @@ def _final_counts(site: Site, learner: Learner) -> MetricRecord:
     counts, classes = MetricRecord(), len(site.study.labels)
     for part in ("validation", "test"):
         labels = site.manifest.labels[rows := site.rows(part)]
-        chances = probabilities(learner.task, rows) if len(rows) else np.empty((0, classes))
-        found = tally(labels, chances)
+        probs = probabilities(learner.task, rows) if len(rows) else np.empty((0, classes))
+        found = tally(labels, probs)
         counts[f"{part}-confusion"] = found.confusion.ravel().tolist()
         counts[f"{part}-loss-sum"] = found.loss_sum
-        counts[f"{part}-auc"] = score(labels, chances)["auc"] if len(set(labels)) > 1 else -1.0
+        counts[f"{part}-auc"] = score(labels, probs)["auc"] if len(set(labels)) > 1 else -1.0
     return counts
 
 

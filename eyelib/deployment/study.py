@@ -18,6 +18,8 @@ NOT_AGREED = (
     "partition",
     "split_by",
     "device",
+    "checkpoint",
+    "init",
 )
 TEMPLATE = """\
 address: {address}

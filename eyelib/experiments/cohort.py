@@ -14,15 +14,16 @@ SHAPE_THE_MODEL = ("train", "validation")
 
 
 def cohort_table(
-    manifest: Manifest, settings: CommonSettings, altered: bool = True
+    manifest: Manifest, settings: CommonSettings, groups: np.ndarray | None = None
 ) -> pd.DataFrame:
     """`id`, `label`, `group`, `fold`, `part` and `site`, in the manifest's order.
 
     A held-out site's part is "external". Its patients' images at other sites are "unused".
-    `altered` is as in `find_groups`.
+    `groups` takes the place of `find_groups`.
     """
     by_group = settings.split_by == "group"
-    groups = find_groups(manifest, altered) if by_group else np.arange(len(manifest))
+    if groups is None:
+        groups = find_groups(manifest) if by_group else np.arange(len(manifest))
     labels = manifest.table["label"].to_numpy()
     external = _at_holdout_site(manifest, settings)
     table = pd.DataFrame({"id": manifest.ids, "label": labels, "group": groups, "fold": -1})

@@ -1,5 +1,7 @@
 """The settings that both papers' runs have, and how any settings are checked."""
 
+from collections.abc import Iterable
+from pathlib import Path
 from typing import Annotated, Any, Literal, Self, TypeVar
 
 from pydantic import (
@@ -16,7 +18,8 @@ from pydantic import (
 from eyelib.data.own.description import clean
 from eyelib.errors import EyelibError, bullet_list, suggest
 
-VIT = "vit_{}_patch16_224.augreg_in21k_ft_in1k"
+# Settings that are refused wherever they would have no effect. A chapter refuses all that are so.
+STRICT = ("focal_gamma", "strategy", "proximal_mu", "server_rate", "lora_alpha")
 
 
 def _split_text(value: object) -> object:
@@ -31,50 +34,60 @@ def _as_name(value: object) -> object:
     return clean(str(value)) if type(value) in (int, str) else value
 
 
+def _whole_path(value: object) -> object:
+    """A run may be reopened from another working directory."""
+    return str(Path(value).expanduser().absolute()) if isinstance(value, str | Path) else value
+
+
 Count = Annotated[int, Field(ge=1)]
 Positive = Annotated[float, Field(gt=0)]
 Seed = Annotated[int, Field(ge=0, lt=2**32)]
 Precision = Literal["auto", "float32", "bfloat16", "float16"]
 Listed = BeforeValidator(_split_text)
+File = Annotated[str | None, BeforeValidator(_whole_path)]
 
 
 class CommonSettings(BaseModel):
-    """The defaults are the `full` size. Vary them with `but`."""
+    """The settings that both papers have, at the size `full`. Vary them with `but`."""
 
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
-    size: str = Field("full", description="The size that these settings started from")
-    seed: Seed = Field(0, description="Seeds the new weights, the sampling and the augmentation")
-    device: Literal["auto", "cpu", "cuda", "mps"] = Field("auto", description="Where to train")
-    precision: Precision = Field(
-        "auto", description="The arithmetic; auto is mixed where the hardware has it"
-    )
+    size: str = "full"  # the size that these settings started from
+    seed: Seed = 0  # seeds the new weights, the sampling and the augmentation
+    device: Literal["auto", "cpu", "cuda", "mps"] = "auto"  # where to train
+    precision: Precision = "auto"  # the arithmetic; auto is mixed where the hardware has it
 
-    fold: int = Field(0, ge=0, le=4, description="The test fold, 0 to 4")
-    split_seed: Seed = Field(0, description="Fixes the folds and the sites")
-    split_by: Literal["group", "image"] = Field(
-        "group", description="What stays on one side of a split; image leaks"
-    )
-    federated: bool = Field(True, description="Train by Algorithm 1, or else on pooled images")
-    clients: Count = Field(5, description="The number of sites")
-    partition: Literal["iid", "dirichlet"] = Field("iid", description="How sites get classes")
-    concentration: Positive = Field(0.5, description="Dirichlet's parameter; lower is more skewed")
-    only_site: Count | None = Field(None, description="Train on this site's images alone")
-    holdout_site: Annotated[str | None, BeforeValidator(_as_name)] = Field(
-        None, description="A site of your table, kept for external validation"
-    )
+    fold: int = Field(0, ge=0, le=4)  # the test fold, 0 to 4
+    split_seed: Seed = 0  # fixes the folds and the sites
+    split_by: Literal["group", "image"] = "group"  # what stays on one side of a split; image leaks
+    federated: bool = True  # train by Algorithm 1, or else on pooled images
+    clients: Count = 5  # the number of sites
+    partition: Literal["iid", "dirichlet"] = "iid"  # how sites get classes
+    concentration: Positive = 0.5  # Dirichlet's parameter; lower is more skewed
+    only_site: Count | None = None  # train on this site's images alone
+    # A site of your table, kept for external validation
+    holdout_site: Annotated[str | None, BeforeValidator(_as_name)] = None
 
-    rounds: Count = Field(16, description="The most rounds to run")
-    local_epochs: Count = Field(1, description="Epochs at each site in a round")
-    images_per_epoch: Count | None = Field(
-        None, description="The most draws in an epoch, over all sites"
-    )
-    batch_size: Count = Field(8, description="The most images in a step")
-    learning_rate: Positive | None = Field(
-        None, description="AdamW's peak rate; None is 0.001 for each site, up to 0.005"
-    )
-    weight_decay: float = Field(0.01, ge=0, description="AdamW's decay")
-    weighted_sampling: bool = Field(True, description="Draw images by Eq. 3")
+    image_size: Count = Field(224, le=1024)  # the side of the square input, in pixels
+    pretrained: bool = True  # start from published weights
+    checkpoint: File = None  # a file of weights for the trunk, in their place
+    init: File = None  # a run folder whose trained weights this run starts from
+    lora_alpha: Count | None = None  # LoRA's update is times this over `rank`
+    loss: Literal["cross_entropy", "focal"] = "cross_entropy"  # for the labels
+    focal_gamma: float = Field(2.0, ge=0)  # how far focal loss discounts easy images
+    # How the server joins the sites' weights
+    strategy: Literal["fedavg", "fedprox", "fedadam", "exact_lora"] = "fedavg"
+    proximal_mu: Positive = 0.01  # FedProx's pull towards the server's weights
+    server_rate: Positive = 0.01  # FedAdam's rate
+
+    rounds: Count = 16  # the most rounds to run
+    local_epochs: Count = 1  # epochs at each site in a round
+    images_per_epoch: Count | None = None  # the most draws in an epoch, over all sites
+    batch_size: Count = 8  # the most images in a step
+    # AdamW's peak rate; None is 0.001 for each site, up to 0.005
+    learning_rate: Positive | None = None
+    weight_decay: float = Field(0.01, ge=0)  # AdamW's decay
+    weighted_sampling: bool = True  # draw images by Eq. 3
 
     @property
     def peak_rate(self) -> float:
@@ -86,7 +99,42 @@ class CommonSettings(BaseModel):
 
     def but(self, **changes: object) -> Self:
         """A checked copy with some settings changed."""
-        return _checked(type(self), self.model_dump() | changes)
+        return checked(type(self), self.model_dump() | changes).refusing_idle(STRICT, changes)
+
+    @property
+    def method(self) -> str:
+        """The name of the method that these settings describe."""
+        raise NotImplementedError
+
+    def needs(self) -> list[tuple[str, object, str]]:
+        """Names of settings, whether they have any effect here, and what that takes."""
+        return [
+            ("clients partition", self.federated or self.only_site, "`federated` is True"),
+            ("concentration", self.partition == "dirichlet", "`partition` is dirichlet"),
+            ("strategy", self.federated, "`federated` is True"),
+            ("proximal_mu", self.strategy == "fedprox", "`strategy` is fedprox"),
+            ("server_rate", self.strategy == "fedadam", "`strategy` is fedadam"),
+            ("focal_gamma", self.loss == "focal", "`loss` is focal"),
+        ]
+
+    def refusing_idle(self, names: Iterable[str], given: dict[str, object]) -> Self:
+        """These settings, unless one of `names` was `given` a value that has no effect."""
+        for group, effective, remedy in self.needs():
+            for name in set(group.split()) & set(names) & set(given):
+                if not effective and getattr(self, name) != type(self).model_fields[name].default:
+                    raise EyelibError(f"`{name}` has no effect unless {remedy}.")
+        return self
+
+    def conflicts(self) -> dict[str, str]:
+        """Which of a reader's own `model`, `loss` and `strategy` can't be used here, and why."""
+        found = {}
+        if self.init:
+            found["model"] = "`init` is set. Start from `open_run(...).model` in its place"
+        if self.loss != "cross_entropy":
+            found["loss"] = f"the setting `loss` is {self.loss}"
+        if self.strategy != "fedavg":
+            found["strategy"] = f"the setting `strategy` is {self.strategy}"
+        return found if self.federated else found | {"strategy": "`federated` is False"}
 
     @field_validator("*", mode="before")
     @classmethod
@@ -113,10 +161,11 @@ def sized(kind: type[Kind], sizes: dict[str, dict[str, Any]], size: str, **chang
     if not isinstance(size, str) or size not in sizes:
         raise EyelibError(f"`size` can't be {size!r}. {suggest(str(size), sizes)}")
     given = {name: value for name, value in changes.items() if value is not None}
-    return _checked(kind, {"size": size, **sizes[size], **given})
+    return checked(kind, {"size": size, **sizes[size], **given}).refusing_idle(STRICT, given)
 
 
-def _checked(kind: type[Kind], values: dict[str, Any]) -> Kind:
+def checked(kind: type[Kind], values: dict[str, Any]) -> Kind:
+    """Settings of that `kind`, or one error that lists all that is wrong with `values`."""
     try:
         return kind(**values)
     except ValidationError as error:

@@ -1,60 +1,156 @@
-"""Paper 1 from end to end: split, fit the teacher, train the student, and keep the run."""
+"""Paper 1 from end to end: a multiscale DeiT with LoRA, taught by a teacher, trained at sites."""
 
 from dataclasses import replace
 from pathlib import Path
-from typing import cast
 
 import pandas as pd
+from flwr.serverapp.strategy import Strategy
+from torch import Tensor, nn
 
+from eyelib import losses
+from eyelib.data.batches import Examples, Scans, Targets
+from eyelib.data.images import load_images
 from eyelib.data.manifest import Manifest
+from eyelib.devices import seeded
 from eyelib.errors import EyelibError
-from eyelib.experiments.cohort import cohort_table, with_own_sites
-from eyelib.experiments.learners import (
-    PROBE_RECIPE,
-    head_recipe,
-    learners_for,
-    privacy_facts,
-    private_learner,
-    student_progress,
-    student_recipe,
-    teacher_recipe,
-)
-from eyelib.experiments.running import (
-    Trained,
-    cached_rounds,
-    cohort_for,
-    finish_run,
-    on_this_machine,
-    restored,
-    run_facts,
-    run_folder,
-    run_rounds,
-    traffic,
-)
+from eyelib.experiments import teaching
+from eyelib.experiments.cohort import cohort_table
+from eyelib.experiments.fitting import fit
+from eyelib.experiments.frozen_cache import cached_features
+from eyelib.experiments.learners import learners_for, strategy_for
+from eyelib.experiments.method import Facts, Method, method_for
+from eyelib.experiments.records import traffic
+from eyelib.experiments.running import Trained, on_this_machine, run_rounds
 from eyelib.experiments.settings import Settings
-from eyelib.experiments.tasks import build_classifier, probe_task, student_task, teacher_task
-from eyelib.models.baselines import Baseline
-from eyelib.models.deit import MultiscaleDeiT
+from eyelib.models import baselines, deit, lora, pretrained
 from eyelib.rounds import Progress
-from eyelib.runs import load_run
-from eyelib.training import Recipe, Task, trainable_weights
+from eyelib.training import Recipe, Task, Weights, trainable_weights
+
+PROBE_RECIPE = Recipe(rounds=10, local_epochs=3, batch_size=64, learning_rate=1e-2)
+
+
+class FederatedDeiT(Method[Settings]):
+    """Paper 1's method. A `baseline` may take the student's place."""
+
+    head = "heads"
+
+    @staticmethod
+    def select(manifest: Manifest) -> Manifest:
+        return manifest.photographs
+
+    def trunks(self) -> dict[str, str | None]:
+        name = self.settings.baseline
+        name = baselines.source_of(name).weights if name else self.settings.student
+        return {name: self.settings.checkpoint}
+
+    def build_model(self, classes: int, kinds: int = 0) -> deit.MultiscaleDeiT | baselines.Baseline:
+        settings = self.settings
+        model: deit.MultiscaleDeiT | baselines.Baseline
+        trunk = settings.image_size, settings.pretrained, settings.checkpoint
+        with seeded(settings.seed):
+            if settings.baseline:
+                model = baselines.build_baseline(settings.baseline, classes, *trunk)
+            else:
+                vit = pretrained.load_vit(settings.student, *trunk)
+                model = deit.MultiscaleDeiT(vit, classes, settings.patch_sizes, settings.blocks)
+            if settings.trains != "adapters":
+                model.requires_grad_(settings.trains == "all").heads.requires_grad_(True)
+            elif not settings.baseline or baselines.source_of(settings.baseline).lora:
+                model.encoder.requires_grad_(False)
+                if settings.rank:
+                    options = settings.targets, settings.freeze_a, settings.lora_alpha
+                    lora.add_lora(model.encoder, settings.rank, *options)
+        return model.eval()
+
+    def untrained(
+        self, model: nn.Module, manifest: Manifest, cohort: pd.DataFrame, loss: losses.Loss | None
+    ) -> Trained:
+        task = self.task(model, manifest, loss)
+        return Trained(task, cohort, manifest.classes, pd.DataFrame(), graded=bool(manifest.grades))
+
+    def task(self, model: nn.Module, manifest: Manifest, loss: losses.Loss | None = None) -> Task:
+        """Train `model` on augmented images by Eq. 20. `teaching.taught` adds the teacher."""
+        settings, loss = self.settings, loss or self.named_loss()
+        images = load_images(manifest, settings.image_size)
+
+        def criterion(outputs: Tensor | tuple[Tensor, Tensor], targets: Targets) -> Tensor:
+            heads = (outputs, outputs) if isinstance(outputs, Tensor) else outputs
+            options = settings.alpha, settings.temperature, settings.label_smoothing, loss
+            return losses.student_loss(heads, targets.labels, targets.teacher_logits, *options)
+
+        # Pretrained weights are small, a patch kernel's most of all: LoRA's rate would erase them.
+        slow: dict[nn.Parameter, float] = {}
+        for layer in model.modules():
+            if isinstance(layer, deit.MultiscaleDeiT | baselines.Baseline):
+                slow |= dict.fromkeys(layer.encoder.parameters(), settings.encoder_rate)
+            elif isinstance(layer, deit.PatchScale):
+                slow |= dict.fromkeys(layer.parameters(), settings.embedding_rate)
+        rates = {n: 1.0 if "lora_" in n else slow.get(w, 1.0) for n, w in model.named_parameters()}
+        data = Scans(images, manifest.labels, settings.device, settings.rotation)
+        return Task(model.to(settings.device), data, criterion, rates.__getitem__)
+
+    def prepare(self, run: Trained, manifest: Manifest) -> tuple[Task, Facts]:
+        if self.settings.alpha == 1:
+            return run.task, {"teacher": None}
+        teacher = fit_teacher(manifest, self.settings, run.cohort)
+        facts = {
+            "teacher": {"validation": teacher.scores()},
+            "bytes": {"teacher": traffic(teacher.history)},
+        }
+        return teaching.taught(run.task, teacher.task, self.settings), facts
+
+    def progress(self, weights: Weights, graded: bool) -> Progress:
+        return Progress(self.settings.rounds, weights, "best", self.settings.patience)
+
+
+def train(
+    manifest: Manifest,
+    settings: Settings,
+    out: str | Path | None = None,
+    reuse: bool = False,
+    *,
+    model: nn.Module | None = None,
+    loss: losses.Loss | None = None,
+    strategy: Strategy | None = None,
+) -> Trained:
+    """Train paper 1's student. The arguments are `fit`'s."""
+    return fit(manifest, settings, out, reuse, model=model, loss=loss, strategy=strategy)
+
+
+def untrained_student(
+    manifest: Manifest, settings: Settings, cohort: pd.DataFrame | None = None
+) -> Trained:
+    """The student before its first round, with the split that it would train on."""
+    method = method_for(on_this_machine(settings))
+    cohort = cohort_table(manifest, settings) if cohort is None else cohort
+    return method.untrained(method.model(len(manifest.classes)), manifest, cohort, None)
 
 
 def fit_teacher(
     manifest: Manifest, settings: Settings, cohort: pd.DataFrame | None = None
 ) -> Trained:
-    """Fit the teacher's head as the student will be trained: by the same sites, or pooled."""
-    settings = on_this_machine(settings)
-    task = teacher_task(manifest, settings)
-    return _fit_head(task, teacher_recipe(settings), manifest, settings, cohort)
+    """Fit the teacher's head by cross-entropy: with FedAvg at the student's sites, or pooled."""
+    settings = on_this_machine(settings).but(strategy="fedavg")
+    task = teaching.teacher_task(manifest, settings)
+    return _fit_head(task, teaching.teacher_recipe(settings), manifest, settings, cohort)
 
 
 def fit_probe(manifest: Manifest, settings: Settings) -> Trained:
-    """Fit the student's heads and nothing else. Once its tokens are cached, this takes a moment."""
+    """Fit the student's heads and nothing else, on the trunk's cached tokens. `init` isn't used."""
     settings = on_this_machine(settings)
-    return _fit_head(
-        probe_task(manifest, settings), head_recipe(PROBE_RECIPE, settings), manifest, settings
-    )
+    if settings.strategy == "exact_lora":  # without LoRA, a plain mean is exact
+        settings = settings.but(strategy="fedavg")
+    recipe = replace(PROBE_RECIPE, weighted_sampling=settings.weighted_sampling, seed=settings.seed)
+    return _fit_head(probe_task(manifest, settings), recipe, manifest, settings)
+
+
+def probe_task(manifest: Manifest, settings: Settings) -> Task:
+    """The student's heads on the CPU, with each image's tokens from the frozen trunk as inputs."""
+    method = FederatedDeiT(settings.but(trains="heads"))
+    model = method.build_model(len(manifest.classes))
+    task = method.task(model, manifest)
+    tokens = cached_features(task.data.source, model.encode, settings.device, owner=manifest.owner)
+    return Task(model.heads.cpu(), Examples(tokens, manifest.labels), task.criterion)
 
 
 def _fit_head(
@@ -64,58 +160,10 @@ def _fit_head(
     settings: Settings,
     cohort: pd.DataFrame | None = None,
 ) -> Trained:
-    if settings.epsilon:
+    if settings.method != "federated_deit":
         raise EyelibError("Only `train` is differentially private. Use it, or leave `epsilon` out.")
     cohort = cohort_table(manifest, settings) if cohort is None else cohort
-    progress = Progress(recipe.rounds, recipe.rounds, trainable_weights(task.model))
-    run_rounds(learners_for(task, recipe, cohort, settings), progress, "Heads")
+    progress = Progress(recipe.rounds, trainable_weights(task.model))
+    run_rounds(learners_for(task, recipe, cohort, settings), progress, strategy_for(settings))
     history = pd.DataFrame(progress.history)
     return Trained(task, cohort, manifest.classes, history, graded=bool(manifest.grades))
-
-
-def untrained_student(
-    manifest: Manifest, settings: Settings, cohort: pd.DataFrame | None = None
-) -> Trained:
-    """The student before its first round, with the split that it would train on."""
-    cohort = cohort_table(manifest, settings) if cohort is None else cohort
-    model = build_classifier(settings, len(manifest.classes))
-    task = student_task(model, manifest, settings, None)
-    return Trained(task, cohort, manifest.classes, pd.DataFrame(), graded=bool(manifest.grades))
-
-
-def train(
-    manifest: Manifest, settings: Settings, out: str | Path | None = None, reuse: bool = False
-) -> Trained:
-    """Train the student. With `out`, keep the run in that folder, and resume or reopen it there.
-
-    Only a run with a folder is scored on its test fold, once, after training has ended.
-    Without a folder, `reuse` keeps the rounds in the cache, so that the same call is quick again.
-    """
-    settings = with_own_sites(manifest, on_this_machine(settings))
-    settings = settings.but(learning_rate=settings.peak_rate)
-    untrained = untrained_student(manifest, settings, cohort_for(manifest, settings, out))
-    cohort, model = untrained.cohort, cast(MultiscaleDeiT | Baseline, untrained.model)
-    with run_folder(out, manifest, cohort, settings) as writer:
-        if writer and writer.record["status"] == "finished":
-            return restored(untrained, load_run(writer.folder))
-        teacher = fit_teacher(manifest, settings, cohort) if settings.alpha < 1 else None
-        task = student_task(model, manifest, settings, teacher.task if teacher else None)
-        learners = learners_for(task, student_recipe(settings, cohort), cohort, settings)
-        if settings.epsilon:
-            folder, reuse = writer.folder if writer else None, False  # a cache has no ledger
-            learners = {n: private_learner(one, settings, folder) for n, one in learners.items()}
-        progress = student_progress(settings, trainable_weights(model))
-        keeper = writer or (cached_rounds(manifest, cohort, settings) if reuse else None)
-        title = settings.baseline or ("Student" if teacher else "Model")
-        seconds = run_rounds(learners, progress, title, keeper)
-        trained = replace(untrained, task=task, history=pd.DataFrame(progress.history))
-        if writer:
-            stages = {"teacher": teacher, "student": trained}
-            facts = run_facts(model, progress, settings.device, seconds) | {
-                "bytes": {name: traffic(stage) for name, stage in stages.items() if stage},
-                "teacher": teacher and {"validation": teacher.scores()},
-            }
-            if settings.epsilon:
-                facts["privacy"] = privacy_facts(settings, learners.values())
-            finish_run(writer, trained, manifest, progress, facts)
-        return trained

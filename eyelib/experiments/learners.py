@@ -1,32 +1,14 @@
-"""The recipes that tasks are trained by, and a learner for each holder of images."""
-
-from collections.abc import Iterable
-from dataclasses import replace
-from pathlib import Path
+"""From settings to the loop's recipe, the server's strategy, and a learner for each site."""
 
 import pandas as pd
+from flwr.serverapp.strategy import FedAdam, FedAvg, FedProx, Strategy
 
 from eyelib.devices import pick_precision
 from eyelib.experiments.cohort import rows_of
 from eyelib.experiments.common_settings import CommonSettings
-from eyelib.experiments.settings import Settings
-from eyelib.rounds import POOL, Progress
-from eyelib.training import Learner, Recipe, Task, Weights
-
-TEACHER_RECIPE = Recipe(
-    rounds=20, local_epochs=2, batch_size=32, learning_rate=5e-3, weight_decay=1
-)
-PROBE_RECIPE = Recipe(rounds=10, local_epochs=3, batch_size=64, learning_rate=1e-2)
-
-
-def head_recipe(recipe: Recipe, settings: Settings) -> Recipe:
-    """One of those two, with the run's sampler and seed."""
-    return replace(recipe, weighted_sampling=settings.weighted_sampling, seed=settings.seed)
-
-
-def teacher_recipe(settings: Settings) -> Recipe:
-    """How the teacher's head is fitted."""
-    return replace(head_recipe(TEACHER_RECIPE, settings), rounds=settings.teacher_rounds)
+from eyelib.federation.rules import ANY_SITES, ExactLoRA
+from eyelib.rounds import POOL
+from eyelib.training import Learner, Recipe, Task
 
 
 def epoch_share(settings: CommonSettings, held: int) -> float:
@@ -34,7 +16,7 @@ def epoch_share(settings: CommonSettings, held: int) -> float:
     return min(1.0, (settings.images_per_epoch or held) / held)
 
 
-def student_recipe(settings: CommonSettings, cohort: pd.DataFrame | None = None) -> Recipe:
+def recipe_for(settings: CommonSettings, cohort: pd.DataFrame | None = None) -> Recipe:
     """The part of `settings` that the training loop needs."""
     return Recipe(
         rounds=settings.rounds,
@@ -49,51 +31,26 @@ def student_recipe(settings: CommonSettings, cohort: pd.DataFrame | None = None)
     )
 
 
-def student_progress(settings: Settings, weights: Weights) -> Progress:
-    """A run before its first round. A private one has no scores, so it runs every round."""
-    if settings.epsilon:
-        return Progress(settings.rounds, None, weights, tracked=())
-    return Progress(settings.rounds, settings.patience, weights)
+def strategy_for(settings: CommonSettings) -> Strategy:
+    """The Flower strategy that the setting `strategy` names."""
+    if settings.strategy == "fedprox":
+        return FedProx(proximal_mu=settings.proximal_mu, **ANY_SITES)
+    if settings.strategy == "fedadam":
+        return FedAdam(eta=settings.server_rate, **ANY_SITES)
+    return ExactLoRA(**ANY_SITES) if settings.strategy == "exact_lora" else FedAvg(**ANY_SITES)
 
 
-def private_learner(learner: Learner, settings: Settings, folder: Path | None) -> Learner:
-    """The same learner under differential privacy, with its ledger in `folder`."""
-    from eyelib.privacy import Budget, Ledger, PrivateLearner  # Opacus is slow to import
-
-    ledger = Ledger(folder and folder / f"ledger-{learner.number}.json")
-    return PrivateLearner(**vars(learner), budget=Budget(**settings.budget), ledger=ledger)
-
-
-def privacy_facts(settings: Settings, learners: Iterable[Learner] = ()) -> dict[str, object]:
-    """What `run.json` says of the guarantee. Without the sites' ledgers, it gives their cap."""
-    from eyelib.privacy import Budget, PrivateLearner
-
-    budget = Budget(**settings.budget)
-    paid = [one.ledger.steps for one in learners if isinstance(one, PrivateLearner)]
-    return {
-        "unit": "one training image",
-        "epsilon": budget.epsilon_after(max(paid, default=budget.most_steps)),
-        "delta": budget.delta,
-        "noise": budget.noise,
-    }
-
-
-def site_learners(task: Task, recipe: Recipe, cohort: pd.DataFrame) -> dict[str, Learner]:
-    """A learner for each site, by name, that holds that site's rows and no others."""
+def learners_for(
+    task: Task, recipe: Recipe, cohort: pd.DataFrame, settings: CommonSettings
+) -> dict[str, Learner]:
+    """By name, a learner that holds each site's rows and no others; or else the pool's alone."""
+    if not settings.federated:
+        # A site alone is judged on everyone's validation images, so that scores compare.
+        rows = rows_of(cohort, "train", settings.only_site), rows_of(cohort, "validation")
+        return {POOL: Learner(task, recipe, *rows)}
     return {
         f"site {site}": Learner(
             task, recipe, rows_of(cohort, "train", site), rows_of(cohort, "validation", site), site
         )
         for site in range(1, cohort["site"].max() + 1)
     }
-
-
-def learners_for(
-    task: Task, recipe: Recipe, cohort: pd.DataFrame, settings: CommonSettings
-) -> dict[str, Learner]:
-    """The sites' learners in a federation, and otherwise the pool's alone."""
-    if settings.federated:
-        return site_learners(task, recipe, cohort)
-    # A site alone is judged on everyone's validation images, so that scores compare.
-    rows = rows_of(cohort, "train", settings.only_site), rows_of(cohort, "validation")
-    return {POOL: Learner(task, recipe, *rows)}

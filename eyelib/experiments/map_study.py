@@ -32,7 +32,7 @@ from eyelib.explain.scores import (
     shuffled,
 )
 from eyelib.explain.watching import Model
-from eyelib.intervals import mean_interval
+from eyelib.resampling import mean_interval
 from eyelib.runs import write_table
 
 BLOB, RANDOM, ROLLOUT = "centred blob", "random", "rollout"
@@ -44,7 +44,7 @@ Measured = dict[str, dict[str, np.ndarray]]  # by map, then by measure: a number
 
 
 def inputs(trained: Trained, manifest: Manifest, rows: np.ndarray | int) -> Tensor:
-    """Those rows, or that one row, as the model takes them."""
+    """The model's input tensor for some `rows` of the data set, or for one row."""
     if isinstance(trained, TrainedTwoView):
         return to_tensor(trained.views.images[rows])
     return to_tensor(load_images(manifest, cast(Model, trained.model).image_size)[rows])

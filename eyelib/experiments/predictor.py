@@ -1,7 +1,6 @@
 """A kept run's model, with the preprocessing that it trained with, for images that it never saw."""
 
-from dataclasses import dataclass
-from functools import cached_property
+from contextlib import nullcontext
 from pathlib import Path
 from typing import NamedTuple
 
@@ -9,26 +8,21 @@ import numpy as np
 import pandas as pd
 import torch
 from PIL import Image
+from torch import Tensor, nn
 
 from eyelib.box_metrics import CONFIDENT
 from eyelib.data.fundus import cropped_fundus
 from eyelib.data.images import as_square, open_image
 from eyelib.data.manifest import Manifest
 from eyelib.data.own.columns import VIEWS
+from eyelib.data.own.screening import Objection, image_objection, pair_objection
 from eyelib.data.transforms import to_tensor
 from eyelib.data.views import placed_views, prepare_eye
 from eyelib.errors import EyelibError
-from eyelib.experiments.lower_cache import encoding
-from eyelib.experiments.reopen import settings_of
-from eyelib.experiments.screening import Objection, image_objection, pair_objection
-from eyelib.experiments.settings import Settings
-from eyelib.experiments.tasks import build_classifier
+from eyelib.experiments.frozen_cache import cached_early_layers
+from eyelib.experiments.reopen import method_of, model_of
 from eyelib.experiments.two_view import boxes_of_eye
-from eyelib.experiments.two_view_settings import TwoViewSettings
-from eyelib.experiments.two_view_task import build_model
-from eyelib.models.baselines import Baseline
-from eyelib.models.deit import MultiscaleDeiT
-from eyelib.models.mvcavit import MVCAViT
+from eyelib.models.outputs import logits_of, predict_logits
 from eyelib.runs import Run
 
 
@@ -41,44 +35,63 @@ class Prepared(NamedTuple):
     objections: list[Objection]
 
 
-@dataclass(frozen=True)
 class Predictor:
-    """Nothing that it sees is cached."""
+    """For a model of one image. Nothing that it sees is cached."""
 
-    run: Run
-    device: str = "auto"
+    two_views = False
 
-    @cached_property
-    def settings(self) -> Settings | TwoViewSettings:
-        return settings_of(self.run, self.device)
-
-    @property
-    def classes(self) -> list[str]:
-        return self.run.record["data"]["classes"]
-
-    @property
-    def kinds(self) -> list[str]:
-        """The kinds of lesion that it draws boxes for, if any."""
-        return self.run.record["input"]["lesions"]
-
-    @cached_property
-    def model(self) -> MultiscaleDeiT | Baseline | MVCAViT:
-        model: MultiscaleDeiT | Baseline | MVCAViT
-        if isinstance(self.settings, Settings):
-            model = build_classifier(self.settings, len(self.classes))
-        else:
-            model = build_model(self.settings, bool(self.kinds), len(self.classes), len(self.kinds))
-        self.run.load_into(model)
-        return model.to(self.settings.device).eval()
+    def __init__(
+        self, run: Run, device: str, model: nn.Module | None, checkpoint: Path | None
+    ) -> None:
+        method = method_of(run, device, checkpoint)
+        self.run, self.settings, self.stored = run, method.settings, run.record["input"]
+        self.classes: list[str] = run.record["data"]["classes"]
+        self.kinds: list[str] = self.stored["lesions"]  # those that it draws boxes for
+        self.model = model_of(run, method, model).to(self.settings.device)
 
     def as_in_training(self, table: pd.DataFrame) -> pd.DataFrame:
         """`table`, with the columns of files that this model reads, or an error that names them."""
-        settings, views = self.settings, self.run.record["input"]["views"]
+        if "image" not in table or table["image"].isna().any():
+            raise EyelibError("This run reads one image at a time. List them under `image`.")
+        return table.drop(columns=["macula", "disc"], errors="ignore")
+
+    def prepare(self, row: pd.Series) -> Prepared:
+        """Decode and screen a row of `as_in_training`. An unreadable file raises as Pillow does."""
+        (image,), objections = self._open(row.dropna())
+        image = cropped_fundus(image) if self.stored["fundus"] else image
+        pixels = as_square(image, self.settings.image_size)
+        image.thumbnail((1024, 1024))
+        return Prepared(pixels, image, {}, objections)
+
+    @torch.no_grad()
+    def answer(self, batch: list[Prepared]) -> tuple[np.ndarray, list[pd.DataFrame]]:
+        """Probabilities (batch, classes), and each eye's confident boxes if it draws any."""
+        images = to_tensor(np.stack([one.pixels for one in batch]), self.settings.device)
+        logits, boxes = self._forward(images, batch)
+        return logits.cpu().double().softmax(dim=1).numpy(), boxes
+
+    def _forward(self, images: Tensor, batch: list[Prepared]) -> tuple[Tensor, list[pd.DataFrame]]:
+        return predict_logits(self.model, images), []
+
+    def _open(self, row: pd.Series) -> tuple[list[Image.Image], list[Objection]]:
+        files = row[[view for view in VIEWS if view in row]]
+        if "" in files.to_numpy():
+            raise ValueError("a file's cell is empty")
+        bits, frame = int(row.get("bits", self.stored["bits"])), row.get("frame")
+        opened = {file: open_image(Path(file), bits, frame) for file in dict.fromkeys(files)}
+        known = self.stored | self.stored.get("reading", {}) | row.filter(["surround"]).to_dict()
+        found = dict.fromkeys(image_objection(image, known) for image in opened.values())
+        return [opened[file] for file in files], [one for one in found if one]
+
+
+class EyePredictor(Predictor):
+    """For a model of two views."""
+
+    two_views = True
+
+    def as_in_training(self, table: pd.DataFrame) -> pd.DataFrame:
+        settings, views = self.settings, self.stored["views"]
         single = "image" in table and table["image"].notna().all()
-        if isinstance(settings, Settings):
-            if not single:
-                raise EyelibError("This run reads one image at a time. List them under `image`.")
-            return table.drop(columns=["macula", "disc"], errors="ignore")
         if single and (views != "two photographs" or settings.variant == "m1"):
             table = table.assign(macula=table["image"], disc=table["image"])
         if not {"macula", "disc"} <= set(table) or table["disc"].isna().any():
@@ -98,49 +111,30 @@ class Predictor:
         return table
 
     def prepare(self, row: pd.Series) -> Prepared:
-        """Decode and screen a row of `as_in_training`. An unreadable file raises as Pillow does."""
-        stored, settings, row = self.run.record["input"], self.settings, row.dropna()
-        files = row[[view for view in VIEWS if view in row]]
-        if "" in files.to_numpy():
-            raise ValueError("a file's cell is empty")
-        bits, frame = int(row.get("bits", stored["bits"])), row.get("frame")
-        opened = {file: open_image(Path(file), bits, frame) for file in set(files)}
-        objections = self._objections([opened[file] for file in files], row)
-        if isinstance(settings, Settings):
-            image = opened[row["image"]]
-            image = cropped_fundus(image) if stored["fundus"] else image
-            pixels = as_square(image, settings.image_size)
-            image.thumbnail((1024, 1024))
-            return Prepared(pixels, image, {}, objections)
-        alone = Manifest("table", Path(), row.to_frame().T, fundus=True)
-        photographs = [opened[row[view]] for view in alone.views]
-        pixels, windows = prepare_eye(alone, 0, settings.image_size, settings.enhance, photographs)
+        settings, row = self.settings, row.dropna()
+        photographs, objections = self._open(row)
+        paired = self.stored["views"] == "two photographs" and row.get("views") != "checked"
+        alone = settings.variant == "m1" and row["macula"] == row["disc"]
+        if paired and not alone and not any(one.fatal for one in objections):
+            objections += filter(None, [pair_objection(photographs)])
+        eye = Manifest("table", Path(), row.to_frame().T, fundus=True)
+        pixels, windows = prepare_eye(eye, 0, settings.image_size, settings.enhance, photographs)
         order = [1, 0] if settings.single_view == "disc" else [0, 1]
-        placed = {n: windows[v] for n, v in enumerate(order) if v in placed_views(alone, 0)}
+        placed = {n: windows[v] for n, v in enumerate(order) if v in placed_views(eye, 0)}
         return Prepared(pixels[order], pixels[order], placed, objections)
 
-    def _objections(self, images: list[Image.Image], row: pd.Series) -> list[Objection]:
-        stored = self.run.record["input"]
-        stored = stored | stored.get("reading", {}) | row.filter(["surround"]).to_dict()
-        found = [image_objection(image, stored) for image in images]
-        paired = stored["views"] == "two photographs" and row.get("views") != "checked"
-        alone = getattr(self.settings, "variant", "") == "m1" and images[0] is images[-1]
-        if paired and not alone and not any(one and one.fatal for one in found):
-            found.append(pair_objection([images[0], images[1]]))
-        return [one for one in dict.fromkeys(found) if one]
+    def _forward(self, images: Tensor, batch: list[Prepared]) -> tuple[Tensor, list[pd.DataFrame]]:
+        rounded = self.settings.caches_lower_layers
+        with cached_early_layers(self.model, store=False) if rounded else nullcontext():
+            outputs = getattr(self.model, "predict", self.model)(images)
+        proposals = getattr(outputs, "proposals", None)
+        boxes = [boxes_of_eye(proposals, eye, one.windows) for eye, one in enumerate(batch)]
+        return logits_of(outputs), [found[found["score"] >= CONFIDENT] for found in boxes]
 
-    @torch.no_grad()
-    def answer(self, batch: list[Prepared]) -> tuple[np.ndarray, list[pd.DataFrame]]:
-        """Probabilities (batch, classes), and each eye's confident boxes if it draws any."""
-        model, boxes = self.model, []
-        images = to_tensor(np.stack([one.pixels for one in batch]), self.settings.device)
-        if isinstance(model, MVCAViT):
-            assert isinstance(self.settings, TwoViewSettings)
-            encode = encoding(model, self.settings, keep=False)
-            logits, proposals = model.decode(encode(images), model.mix)
-            for eye, one in enumerate(batch if proposals else []):
-                found = boxes_of_eye(proposals, eye, one.windows)
-                boxes.append(found[found["score"] >= CONFIDENT])
-        else:
-            logits = model.predict(images)
-        return logits.cpu().double().softmax(dim=1).numpy(), boxes
+
+def predictor_for(
+    run: Run, device: str = "auto", model: nn.Module | None = None, checkpoint: Path | None = None
+) -> Predictor:
+    """A run's predictor. `model` and `checkpoint` are as in `open_run`."""
+    kind = EyePredictor if run.record["method"] == "two_view" else Predictor
+    return kind(run, device, model, checkpoint)

@@ -1,16 +1,12 @@
 """Every choice that shapes a run of paper 1, and the four named sizes."""
 
-from typing import Annotated, Any, Literal, Self, get_args
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
 
-from eyelib.experiments.common_settings import VIT, CommonSettings, Count, Listed, Positive, sized
+from eyelib.experiments.common_settings import CommonSettings, Count, Listed, Positive, sized
 
-BaselineName = Literal[
-    "vit", "resnet", "dinov2", "deit", "vit_mae", "regnet", "convnext_v2", "swin",
-    "efficientformer", "cvt", "segformer",
-]  # fmt: skip
-BASELINE_NAMES: tuple[str, ...] = get_args(BaselineName)
+VIT = "vit_{}_patch16_224.augreg_in21k_ft_in1k"
 # What differential privacy needs of the other settings, and why.
 PRIVACY_NEEDS: dict[str, tuple[object, str]] = {
     "alpha": (1, "the teacher's head is fitted without noise"),
@@ -19,48 +15,44 @@ PRIVACY_NEEDS: dict[str, tuple[object, str]] = {
     "rotation": (0, "private training doesn't augment"),
     "baseline": (None, "only the paper's model keeps each image's gradient apart"),
     "federated": (True, "pooled rounds are chosen by validation; one site is `clients=1`"),
+    "init": (None, "those weights may have learnt from the same images without noise"),
 }
 
 
 class Settings(CommonSettings):
-    """Make one with `settings_for`."""
+    """Paper 1's settings. Make them with `settings_for`."""
 
-    student: str = Field(VIT.format("tiny"), description="A timm ViT or DeiT")
-    baseline: BaselineName | None = Field(None, description="An ordinary network in its place")
-    pretrained: bool = Field(True, description="Start from published weights")
-    blocks: Count | None = Field(None, description="Keep only this many transformer blocks")
-    image_size: Count = Field(224, le=1024, description="The side of the square input, in pixels")
-    patch_sizes: Annotated[tuple[Count, ...], Listed] = Field(
-        (16, 32), min_length=1, description="One token grid for each"
-    )
-    trains: Literal["adapters", "heads", "all"] = Field(
-        "adapters", description="LoRA and the new layers; the heads alone; or all, with no LoRA"
-    )
-    rank: int = Field(8, ge=0, le=1024, description="LoRA's rank; 0 leaves the encoder frozen")
+    student: str = VIT.format("tiny")  # a timm ViT or DeiT
+    baseline: str | None = None  # a rival in its place, or any timm network
+    blocks: Count | None = None  # keep only this many transformer blocks
+    # One token grid for each
+    patch_sizes: Annotated[tuple[Count, ...], Listed] = Field((16, 32), min_length=1)
+    # LoRA and the new layers; the heads alone; or all, with no LoRA
+    trains: Literal["adapters", "heads", "all"] = "adapters"
+    rank: int = Field(8, ge=0, le=1024)  # LoRA's rank; 0 leaves the encoder frozen
+    # The projections that LoRA adapts
     targets: Annotated[tuple[Literal["query", "key", "value"], ...], Listed] = Field(
-        ("query", "key"), min_length=1, description="The projections that LoRA adapts"
+        ("query", "key"), min_length=1
     )
-    freeze_a: bool = Field(False, description="Train only B, which makes averaging exact")
+    freeze_a: bool = False  # train only B, which makes averaging exact
 
-    teacher: str = Field(VIT.format("large"), description="A timm ViT, kept frozen")
-    alpha: float = Field(0.8, ge=0, le=1, description="The labels' weight; 1 means no teacher")
-    temperature: Positive = Field(2.0, description="Softens both sides of the distillation loss")
-    label_smoothing: float = Field(0.0, ge=0, lt=1, description="Spreads this share of each label")
-    teacher_image_size: Count = Field(224, le=1024, description="The teacher's input, in pixels")
-    cache_teacher: bool = Field(True, description="Ask the teacher once about each plain image")
-    teacher_rounds: Count = Field(20, description="Rounds that fit the teacher's head")
+    teacher: str = VIT.format("large")  # a timm ViT, kept frozen
+    alpha: float = Field(0.8, ge=0, le=1)  # the labels' weight; 1 means no teacher
+    temperature: Positive = 2.0  # softens both sides of the distillation loss
+    label_smoothing: float = Field(0.0, ge=0, lt=1)  # spreads this share of each label
+    teacher_image_size: Count = Field(224, le=1024)  # the teacher's input, in pixels
+    cache_teacher: bool = True  # ask the teacher once about each plain image
+    teacher_rounds: Count = 20  # rounds that fit the teacher's head
 
-    patience: Count = Field(10, description="Stop after this many rounds without a gain")
-    embedding_rate: Positive = Field(0.005, description="The patch embeddings' share of that rate")
-    encoder_rate: Positive = Field(0.05, description="Fine-tuned weights' share of that rate")
-    rotation: float = Field(10.0, ge=0, le=180, description="The largest random turn, in degrees")
+    patience: Count = 10  # stop after this many rounds without a gain
+    embedding_rate: Positive = 0.005  # the patch embeddings' share of that rate
+    encoder_rate: Positive = 0.05  # fine-tuned weights' share of that rate
+    rotation: float = Field(10.0, ge=0, le=180)  # the largest random turn, in degrees
 
-    epsilon: Positive | None = Field(None, description="Differential privacy, for one image")
-    delta: float = Field(1e-5, gt=0, le=1e-3, description="The guarantee's delta")
-    sampling_rate: float = Field(
-        0.25, gt=0, le=1, description="An image's chance in a private step"
-    )
-    clip: Positive = Field(1.0, description="The longest that an image's gradient may be")
+    epsilon: Positive | None = None  # differential privacy, for one image
+    delta: float = Field(1e-5, gt=0, le=1e-3)  # the guarantee's delta
+    sampling_rate: float = Field(0.25, gt=0, le=1)  # an image's chance in a private step
+    clip: Positive = 1.0  # the longest that an image's gradient may be
 
     @property
     def budget(self) -> dict[str, Any]:
@@ -68,24 +60,51 @@ class Settings(CommonSettings):
         names = ("epsilon", "delta", "sampling_rate", "clip", "rounds", "local_epochs")
         return {name: getattr(self, name) for name in names}
 
+    @property
+    def method(self) -> str:
+        return "private" if self.epsilon else "federated_deit"
+
+    def needs(self) -> list[tuple[str, object, str]]:
+        teacher = "teacher temperature teacher_image_size cache_teacher teacher_rounds"
+        lora = self.rank and self.trains == "adapters"
+        return super().needs() + [
+            (teacher, self.alpha < 1, "`alpha` is under 1"),
+            ("student blocks patch_sizes embedding_rate", not self.baseline, "`baseline` is None"),
+            ("lora_alpha targets freeze_a", lora, "`rank` is above 0, and `trains` is adapters"),
+            ("delta sampling_rate clip", self.epsilon, "`epsilon` is set"),
+        ]
+
+    def conflicts(self) -> dict[str, str]:
+        found = super().conflicts()
+        if self.alpha == 0:
+            found["loss"] = "`alpha` is 0, so the labels count for nothing"
+        if self.label_smoothing:
+            found["loss"] = "`label_smoothing` is an option of the cross-entropy that it replaces"
+        if self.epsilon:
+            reason = "`epsilon` needs each image's gradient kept apart, which can't be checked"
+            found |= {"model": reason, "loss": reason}
+        return found
+
     @model_validator(mode="after")
     def _nothing_voids_the_guarantee(self) -> Self:
         for name, (needed, why) in PRIVACY_NEEDS.items() if self.epsilon else []:
             if getattr(self, name) != needed:
                 raise ValueError(f"`epsilon` needs `{name}` to be {needed}, because {why}")
+        if self.epsilon and self.strategy == "fedprox":
+            raise ValueError("`epsilon` needs a `strategy` other than fedprox")
         if self.epsilon and self.trains == "all":
             raise ValueError("`epsilon` needs `trains` to be heads or adapters")
         return self
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
-        if any(self.image_size % patch for patch in self.patch_sizes):
+        if not self.baseline and any(self.image_size % patch for patch in self.patch_sizes):
             raise ValueError(
                 f"`image_size` ({self.image_size}) must be a multiple of each of "
                 f"`patch_sizes` {self.patch_sizes}"
             )
-        if self.baseline and (self.trains != "adapters" or self.freeze_a):
-            raise ValueError("`trains` and `freeze_a` don't apply to a `baseline`")
+        if self.label_smoothing and self.loss != "cross_entropy":
+            raise ValueError("`label_smoothing` needs `loss` to be cross_entropy")
         return self
 
 

@@ -1,45 +1,136 @@
-"""Paper 2 from end to end: prepare the views, train a variant, score it, and keep the run."""
+"""Paper 2 from end to end: two views, cross-attention, a grade and boxes, and perhaps a swarm."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
-from typing import cast
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
 import torch
+from flwr.serverapp.strategy import Strategy
+from torch import Tensor, nn
 
+from eyelib import box_losses
 from eyelib.box_metrics import blind_boxes, score_boxes, suppress
+from eyelib.data.batches import Eyes, Targets
 from eyelib.data.boxes import EDGES, out_of_window
 from eyelib.data.manifest import Manifest
-from eyelib.data.transforms import to_tensor
 from eyelib.data.views import Views, load_views
+from eyelib.devices import seeded
 from eyelib.errors import EyelibError
-from eyelib.experiments.cohort import cohort_table, rows_of, with_own_sites
-from eyelib.experiments.learners import learners_for, student_recipe
-from eyelib.experiments.lower_cache import encoding
-from eyelib.experiments.mixing import with_swarm, without_held_out
-from eyelib.experiments.running import (
-    Trained,
-    cached_rounds,
-    cohort_for,
-    finish_run,
-    on_this_machine,
-    restored,
-    run_facts,
-    run_folder,
-    run_rounds,
-    traffic,
-)
+from eyelib.experiments.cohort import cohort_table, rows_of
+from eyelib.experiments.fitting import fit
+from eyelib.experiments.frozen_cache import cached_early_layers
+from eyelib.experiments.method import Facts, Method
+from eyelib.experiments.mixing import SwarmLearner, held_out_rows
+from eyelib.experiments.running import Trained, on_this_machine
 from eyelib.experiments.two_view_settings import TwoViewSettings
-from eyelib.experiments.two_view_task import build_model, two_view_task
+from eyelib.losses import Loss
 from eyelib.metrics import labels_and_chances, mean_entropy, score, score_grades
+from eyelib.models import lora, mvcavit, pretrained
 from eyelib.models.box_head import Proposals
-from eyelib.models.mvcavit import MVCAViT
+from eyelib.models.view_encoder import ViewEncoder
 from eyelib.rounds import Progress
-from eyelib.runs import load_run
-from eyelib.training import trainable_weights
+from eyelib.training import Learner, Task, Weights, trainable_weights
 
+MIX_RATE = 20  # two lone numbers need longer steps than a layer's weights, or they barely move
 CANDIDATES = 300  # the surest proposals of each view, before repeats are suppressed
+
+
+class TwoView(Method[TwoViewSettings]):
+    """Paper 2's method, in the variants M1 to M4."""
+
+    head = "grade_head"
+
+    @staticmethod
+    def select(manifest: Manifest) -> Manifest:
+        if len(manifest.eyes.views) < 2:
+            raise EyelibError(
+                f"{manifest.name} has one view. Use deepdrid, idrid, drtid, phantom, or fundus "
+                "photographs of your own."
+            )
+        return manifest.eyes
+
+    def trunks(self) -> dict[str, str | None]:
+        return {self.settings.cnn: None, self.settings.vit: self.settings.checkpoint}
+
+    def build_model(self, classes: int, kinds: int = 0) -> mvcavit.MVCAViT:
+        settings = self.settings
+        mixed = "attention" if settings.cross_attention else "sum"
+        fusion = {"m1": "macula", "m2": "concatenation"}.get(settings.variant, mixed)
+        count = 1 if settings.share_encoders or fusion == "macula" else 2
+        with seeded(settings.seed):
+            encoders = [self._build_encoder(for_boxes=kinds > 0) for _ in range(count)]
+            model = mvcavit.MVCAViT(encoders, fusion, classes, kinds, settings.image_size)
+        model.only_network = settings.only_network
+        return model.eval()
+
+    def _build_encoder(self, for_boxes: bool) -> ViewEncoder:
+        settings = self.settings
+        side = settings.image_size // 2 if settings.halve_for_vit else settings.image_size
+        cnn = pretrained.load_cnn(settings.cnn, settings.pretrained)
+        vit = pretrained.load_vit(settings.vit, side, settings.pretrained, settings.checkpoint)
+        cnn.requires_grad_(settings.trained_layers != "heads")
+        vit.requires_grad_(settings.trained_layers == "all")
+        if settings.lora_rank:
+            lora.add_lora(vit, settings.lora_rank, lora_alpha=settings.lora_alpha)
+        encoder = ViewEncoder(cnn, vit, settings.cnn_stages, for_boxes)
+        for layer in encoder.stages()[0].values():
+            layer.requires_grad_(settings.trained_layers == "all")
+        return encoder
+
+    def untrained(
+        self, model: nn.Module, manifest: Manifest, cohort: pd.DataFrame, loss: Loss | None
+    ) -> "TrainedTwoView":
+        settings, loss = self.settings, loss or self.named_loss()
+        if settings.variant == "m4" and "mix_logits" not in trainable_weights(model):
+            raise EyelibError("m4's swarm sets the trainable `mix_logits` of an MVCAViT. Use m3.")
+        views = load_views(manifest, settings.image_size, settings.enhance, settings.single_view)
+        shown = 1 if settings.variant == "m1" else 2
+        copies = settings.copies if settings.caches_lower_layers else None
+        data = Eyes(views.images, manifest.labels, settings.device, views.lesions, shown, copies)
+        weights = settings.grade_weight, settings.box_weight, settings.penalty_weight
+
+        def criterion(outputs: mvcavit.Outputs | Tensor, targets: Targets) -> Tensor:
+            return box_losses.composite_loss(outputs, targets, model.parameters(), weights, loss)
+
+        def rate_factor(name: str) -> float:
+            if name.endswith("mix_logits"):  # in m4 the swarm sets them
+                return 0 if settings.fixed_weights or settings.variant == "m4" else MIX_RATE
+            in_trunk = "encoders." in name and (".cnn." in name or ".vit." in name)
+            return settings.encoder_rate if in_trunk and "lora_" not in name else 1
+
+        task = Task(model.to(settings.device), data, criterion, rate_factor, box_losses.TERMS)
+        if settings.caches_lower_layers:
+            task = replace(task, caching=partial(cached_early_layers, model, manifest.owner))
+        about = manifest.classes, pd.DataFrame(), manifest, views, settings
+        return TrainedTwoView(task, cohort, *about, graded=bool(manifest.grades))
+
+    def learner(self, plain: Learner, cohort: pd.DataFrame, folder: Path | None) -> Learner:
+        settings = self.settings
+        searches = settings.variant == "m4" and not settings.fixed_weights
+        if not (searches or settings.hold_out):
+            return plain
+        held_out = held_out_rows(
+            plain.training_rows, np.asarray(cohort["group"]), settings.split_seed
+        )
+        rest = replace(plain, training_rows=np.setdiff1d(plain.training_rows, held_out))
+        if not searches:
+            return rest
+        swarm: dict[str, Any] = {"particles": settings.particles, "iterations": settings.iterations}
+        return SwarmLearner(**vars(rest), held_out=held_out, **swarm)
+
+    def progress(self, weights: Weights, graded: bool) -> Progress:
+        progress = Progress(self.settings.rounds, weights, "last")
+        if graded:
+            progress.scores += ("kappa",)
+        return progress
+
+    def facts(self, model: nn.Module, learners: list[Learner]) -> Facts:
+        if not isinstance(model, mvcavit.MVCAViT):
+            return {}
+        return {"mix": dict(zip(("macula", "cnn"), model.mix.tolist(), strict=True))}
 
 
 @dataclass(frozen=True)
@@ -50,22 +141,18 @@ class TrainedTwoView(Trained):
     views: Views
     settings: TwoViewSettings
 
-    @property
-    def model(self) -> MVCAViT:
-        return cast(MVCAViT, self.task.model)
-
     def scores_of(self, predictions: pd.DataFrame, part: str) -> dict[str, float]:
         """Every metric of grades, and of boxes if the data has them. `images` counts eyes."""
-        labels, chances = labels_and_chances(predictions)
+        labels, probs = labels_and_chances(predictions)
         # Which of a user's grades is referable isn't ours to guess.
         own = self.manifest.own
-        scores = score(labels, chances, self.graded) if own else score_grades(labels, chances)
+        scores = score(labels, probs, self.graded) if own else score_grades(labels, probs)
         scores = {"images": len(labels), **scores}
         if self.manifest.boxes is not None:
             found, truth = self.found_boxes(part), self.true_boxes(part)
             blind = blind_boxes(self.true_boxes("train"), found["id"].drop_duplicates())
             scores |= score_boxes(found, truth) | {"blind_ap50": score_boxes(blind, truth)["ap50"]}
-        return scores | {"entropy": mean_entropy(chances)}
+        return scores | {"entropy": mean_entropy(probs)}
 
     def true_boxes(self, part: str = "validation") -> pd.DataFrame:
         """The annotated lesions of `part`, whether or not a view shows them."""
@@ -76,15 +163,14 @@ class TrainedTwoView(Trained):
     @torch.no_grad()
     def found_boxes(self, part: str = "validation") -> pd.DataFrame:
         """The model's boxes and their `score` for the annotated eyes, in the true boxes' frame."""
-        self.model.eval()
-        rows = rows_of(self.cohort, part)
-        encode, eyes = encoding(self.model, self.settings, owner=self.views.owner), []
-        for row in rows[[self.views.lesions[row][0] is not None for row in rows]]:
-            features = encode(to_tensor(self.views.images[[row]]))
-            proposals = self.model.decode(features, self.model.mix).proposals
-            marked = [view for view, own in enumerate(self.views.lesions[row]) if own]
-            windows = {view: self.views.windows[row, view] for view in marked}
-            eyes.append(boxes_of_eye(proposals, 0, windows).assign(id=self.cohort["id"][row]))
+        rows, eyes = rows_of(self.cohort, part), []
+        with self.task.caching():
+            for row in rows[[self.views.lesions[row][0] is not None for row in rows]]:
+                outputs = self.model.eval()(self.task.data.inputs(np.array([row])))
+                marked = [view for view, own in enumerate(self.views.lesions[row]) if own]
+                windows = {view: self.views.windows[row, view] for view in marked}
+                found = boxes_of_eye(getattr(outputs, "proposals", None), 0, windows)
+                eyes.append(found.assign(id=self.cohort["id"][row]))
         columns = ["id", "kind", *EDGES, "score"]
         return (
             pd.concat(eyes, ignore_index=True)[columns] if eyes else pd.DataFrame(columns=columns)
@@ -95,34 +181,26 @@ def boxes_of_eye(
     proposals: Proposals | None, eye: int, windows: dict[int, np.ndarray]
 ) -> pd.DataFrame:
     """The boxes that one eye of a batch gets from the views in `windows`, in one frame."""
-    logits, boxes = cast(Proposals, proposals)
-    views = []
-    for view in set(windows) & set(range(logits.shape[1])):
+    if proposals is None or not (shown := set(windows) & set(range(proposals.logits.shape[1]))):
+        return pd.DataFrame(columns=[*EDGES, "kind", "score"], dtype=float)
+    (logits, boxes), views = proposals, []
+    for view in shown:
         scores, kinds = logits[eye, view].sigmoid().cpu().max(dim=1)
         best = scores.argsort(descending=True, stable=True)[:CANDIDATES]
         inside = boxes[eye, view].cpu()[best].clamp(0, 1).numpy()
         placed = pd.DataFrame(out_of_window(inside, windows[view]), columns=EDGES)
         views.append(placed.assign(kind=kinds[best].numpy(), score=scores[best].numpy()))
-    return suppress(pd.concat(views)) if views else pd.DataFrame(columns=[*EDGES, "kind", "score"])
+    return suppress(pd.concat(views))
 
 
 def untrained_two_view(
     manifest: Manifest, settings: TwoViewSettings, cohort: pd.DataFrame | None = None
 ) -> TrainedTwoView:
     """A variant before its first round, with its views and the split that it would train on."""
-    if len((manifest := manifest.eyes).views) < 2:
-        raise EyelibError(
-            f"{manifest.name} has one view. Use deepdrid, idrid, drtid, phantom, or fundus "
-            "photographs of your own."
-        )
+    method, manifest = TwoView(on_this_machine(settings)), TwoView.select(manifest)
     cohort = cohort_table(manifest, settings) if cohort is None else cohort
-    views = load_views(manifest, settings.image_size, settings.enhance, settings.single_view)
-    classes, graded = manifest.classes, bool(manifest.grades)
-    model = build_model(settings, manifest.boxes is not None, len(classes), len(manifest.kinds))
-    task = two_view_task(model, views, manifest.labels, settings)
-    return TrainedTwoView(
-        task, cohort, classes, pd.DataFrame(), manifest, views, settings, graded=graded
-    )
+    model = method.model(len(manifest.classes), len(manifest.boxed_kinds))
+    return method.untrained(model, manifest, cohort, None)
 
 
 def train_two_view(
@@ -130,30 +208,13 @@ def train_two_view(
     settings: TwoViewSettings,
     out: str | Path | None = None,
     reuse: bool = False,
+    *,
+    model: nn.Module | None = None,
+    loss: Loss | None = None,
+    strategy: Strategy | None = None,
 ) -> TrainedTwoView:
-    """Train one variant. `out` and `reuse` work as they do in `federated_deit.train`."""
-    manifest = manifest.eyes
-    settings = with_own_sites(manifest, on_this_machine(settings))
-    untrained = untrained_two_view(manifest, settings, cohort_for(manifest, settings, out))
-    task, cohort, model, views = untrained.task, untrained.cohort, untrained.model, untrained.views
-    with run_folder(out, manifest, cohort, settings) as writer:
-        if writer and writer.record["status"] == "finished":
-            return restored(untrained, load_run(writer.folder))
-        learners = learners_for(task, student_recipe(settings, cohort), cohort, settings)
-        groups, seed = np.asarray(cohort["group"]), settings.split_seed
-        if settings.variant == "m4" and not settings.fixed_weights:
-            learners = {n: with_swarm(one, views, groups, settings) for n, one in learners.items()}
-        elif settings.hold_out:
-            learners = {n: without_held_out(one, groups, seed) for n, one in learners.items()}
-        progress = Progress(settings.rounds, None, trainable_weights(model))
-        progress.tracked += ("kappa",) * untrained.graded
-        keeper = writer or (cached_rounds(manifest, cohort, settings) if reuse else None)
-        seconds = run_rounds(learners, progress, settings.variant.upper(), keeper)
-        trained = replace(untrained, history=pd.DataFrame(progress.history))
-        if writer:
-            facts = run_facts(model, progress, settings.device, seconds) | {
-                "bytes": {"model": traffic(trained)},
-                "mix": dict(zip(("macula", "cnn"), model.mix.tolist(), strict=True)),
-            }
-            finish_run(writer, trained, manifest, progress, facts)
-        return trained
+    """Train one of paper 2's variants. The arguments are `fit`'s."""
+    if not isinstance(settings, TwoViewSettings):
+        raise EyelibError("These are paper 1's settings. Make them with `two_view_settings`.")
+    trained = fit(manifest, settings, out, reuse, model=model, loss=loss, strategy=strategy)
+    return cast(TrainedTwoView, trained)

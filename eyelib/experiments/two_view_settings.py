@@ -5,53 +5,44 @@ from typing import Any, Literal, Self
 from pydantic import Field, model_validator
 
 from eyelib.data.fundus import Enhancement
-from eyelib.experiments.common_settings import VIT, CommonSettings, Count, Positive, sized
+from eyelib.experiments.common_settings import CommonSettings, Count, Positive, sized
+from eyelib.experiments.settings import VIT
 
 
 class TwoViewSettings(CommonSettings):
-    """Make one with `two_view_settings`."""
+    """Paper 2's settings. Make them with `two_view_settings`."""
 
-    federated: bool = Field(False, description="Train at several sites, through Flower")
-    variant: Literal["m1", "m2", "m3", "m4"] = Field(
-        "m3", description="Macula only, concatenation, cross-attention, or that with PSO"
-    )
-    single_view: Literal["macula", "disc", "whole"] = Field(
-        "macula", description="What m1 reads; whole is IDRiD's uncropped photograph"
-    )
-    only_network: Literal["cnn", "vit"] | None = Field(
-        None, description="Take the tokens from this network alone"
-    )
-    cross_attention: bool = Field(True, description="Off leaves m3 and m4 the plain sum of Eq. 3")
-    fixed_weights: bool = Field(False, description="Hold both mixing weights at one half")
-    hold_out: bool = Field(False, description="Leave out the eyes that m4 gives to its swarm")
-    cnn: str = Field("resnet18.a1_in1k", description="A timm ResNet")
-    cnn_stages: int = Field(3, ge=3, le=4, description="How many of its four stages are used")
-    vit: str = Field(VIT.format("tiny"), description="A timm ViT with 16 px patches")
-    pretrained: bool = Field(True, description="Start from published weights")
-    share_encoders: bool = Field(True, description="Both views use one CNN and one ViT")
-    trains: Literal["heads", "upper", "all"] | None = Field(
-        None, description="heads: new layers; upper: the CNN's upper half too; or all"
-    )
-    rank: int | None = Field(
-        None, ge=0, le=1024, description="LoRA's rank on the ViT; 0 is no LoRA"
-    )
-    image_size: Count = Field(384, le=1024, multiple_of=32, description="A view's side, in pixels")
-    halve_for_vit: bool = Field(True, description="The ViT sees each view at half that size")
-    enhance: Enhancement = Field(
-        "local", description="local contrast, equalise as the paper does, or none"
-    )
-    copies: Count | None = Field(3, description="Versions of each view; None augments afresh")
+    federated: bool = False  # train at several sites, through Flower
+    # Macula only, concatenation, cross-attention, or that with PSO
+    variant: Literal["m1", "m2", "m3", "m4"] = "m3"
+    # What m1 reads; whole is IDRiD's uncropped photograph
+    single_view: Literal["macula", "disc", "whole"] = "macula"
+    only_network: Literal["cnn", "vit"] | None = None  # take the tokens from this network alone
+    cross_attention: bool = True  # off leaves m3 and m4 the plain sum of Eq. 3
+    fixed_weights: bool = False  # hold both mixing weights at one half
+    hold_out: bool = False  # leave out the eyes that m4 gives to its swarm
+    cnn: str = "resnet18.a1_in1k"  # a timm CNN
+    cnn_stages: int = Field(3, ge=3, le=4)  # how many of its four stages are used
+    vit: str = VIT.format("tiny")  # a timm ViT with 16 px patches
+    share_encoders: bool = True  # both views use one CNN and one ViT
+    # Heads: new layers; upper: the CNN's upper half too; or all
+    trains: Literal["heads", "upper", "all"] | None = None
+    rank: int | None = Field(None, ge=0, le=1024)  # LoRA's rank on the ViT; 0 is no LoRA
+    image_size: Count = Field(384, le=1024, multiple_of=32)  # a view's side, in pixels
+    halve_for_vit: bool = True  # the ViT sees each view at half that size
+    enhance: Enhancement = "local"  # local contrast, equalise as the paper does, or none
+    copies: Count | None = 3  # versions of each view; None augments afresh
 
-    grade_weight: float = Field(1.0, ge=0, description="Eq. 16's alpha")
-    box_weight: float = Field(0.7, ge=0, description="Eq. 16's beta")
-    penalty_weight: float = Field(1e-6, ge=0, description="Eq. 16's gamma, times Eq. 15's lambda")
-    rounds: Count = Field(8, description="The rounds to run; the last is kept")
-    learning_rate: Positive = Field(1e-3, description="Adam's peak rate")
-    encoder_rate: Positive = Field(0.5, description="The pretrained weights' share of that rate")
-    weight_decay: float = Field(0.0, ge=0, description="AdamW's decay, on top of Eq. 15")
-    weighted_sampling: bool = Field(False, description="Draw eyes by paper 1's Eq. 3")
-    particles: int = Field(6, ge=2, description="The size of m4's swarm")
-    iterations: Count = Field(6, description="The swarm's steps in each search")
+    grade_weight: float = Field(1.0, ge=0)  # Eq. 16's alpha
+    box_weight: float = Field(0.7, ge=0)  # Eq. 16's beta
+    penalty_weight: float = Field(1e-6, ge=0)  # Eq. 16's gamma, times Eq. 15's lambda
+    rounds: Count = 8  # the rounds to run; the last is kept
+    learning_rate: Positive = 1e-3  # Adam's peak rate
+    encoder_rate: Positive = 0.5  # the pretrained weights' share of that rate
+    weight_decay: float = Field(0.0, ge=0)  # AdamW's decay, on top of Eq. 15
+    weighted_sampling: bool = False  # draw eyes by paper 1's Eq. 3
+    particles: int = Field(6, ge=2)  # the size of m4's swarm
+    iterations: Count = 6  # the swarm's steps in each search
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
@@ -60,6 +51,18 @@ class TwoViewSettings(CommonSettings):
         if self.only_network and self.variant == "m4":
             raise ValueError("`only_network` fixes a weight that m4 would search. Use m3")
         return self
+
+    @property
+    def method(self) -> str:
+        return "two_view"
+
+    def needs(self) -> list[tuple[str, object, str]]:
+        return super().needs() + [
+            ("particles iterations", self.variant == "m4", "`variant` is m4"),
+            ("cross_attention", self.variant in ("m3", "m4"), "`variant` is m3 or m4"),
+            ("lora_alpha", self.lora_rank, "`rank` is above 0"),
+            ("copies", self.caches_lower_layers, "`rank` is 0, and `trains` isn't all"),
+        ]
 
     @property
     def trained_layers(self) -> str:

@@ -2,7 +2,8 @@
 
 import math
 from collections.abc import Iterable
-from typing import Any
+from contextlib import ExitStack
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -13,7 +14,6 @@ from eyelib.explain.heat import Maps, as_grid, finish
 from eyelib.explain.watching import Model, as_input, watching
 from eyelib.models.deit import MultiscaleDeiT
 from eyelib.models.mvcavit import MVCAViT
-from eyelib.models.shortcuts import split_heads
 
 VIEWS = ("macula", "disc")
 
@@ -23,32 +23,31 @@ def rollout(model: Model, images: Tensor, allow_constant: bool = False) -> Maps:
 
     The DeiT's maps are named as in `grad_cam`, and MVCAViT's is "ViT". None depends on a class.
     """
+    batch = as_input(model, images)
     if isinstance(model, MultiscaleDeiT):
-        blocks = list(model.encoder[1:-1])
-        with watching(model, _first_norms(blocks)) as seen, torch.no_grad():
-            model.encode(as_input(model, images))
-            flow = roll_out(blocks, [calls[0] for calls in seen], model.special)
+        flow = roll_out(_attention_in(model, model.blocks, batch), model.special)
         grids = {f"{patch} px": _grid(flow[:, cells]) for patch, cells in model.patches.items()}
         return finish(grids, images, allow_constant)
-    views = []
-    for view in range(model.views):
-        encoder: Any = model.encoders[view % len(model.encoders)]
-        blocks, patches = list(encoder.vit.blocks), slice(encoder.vit.num_prefix_tokens, None)
-        with watching(model, _first_norms(blocks)) as seen, torch.no_grad():
-            encoder.lower(as_input(model, images)[:, view])
-            views.append(_grid(roll_out(blocks, [calls[0] for calls in seen], patches)[:, patches]))
+    flows = []
+    for encoder in cast(Any, model.encoders):
+        patches = slice(encoder.vit.num_prefix_tokens, None)
+        flows.append(roll_out(_attention_in(model, encoder.vit.blocks, batch), patches)[:, patches])
+    views = [_grid(flow) for flow in torch.cat(flows).chunk(model.views)]
     views += [0 * views[0]] * (2 - model.views)  # M1 never reads the disc's view
     return finish({"ViT": np.stack(views, axis=1)}, images, allow_constant)
 
 
-def roll_out(blocks: list[Any], inputs: list[Tensor], read: list[int] | slice) -> Tensor:
-    """Each first token's share (B, tokens) in the last tokens that are `read`."""
-    flow = torch.zeros_like(inputs[0][:, :, 0])
+def roll_out(attention: list[Tensor], read: list[int] | slice) -> Tensor:
+    """Each input token's share (B, tokens) in the output tokens that are `read`.
+
+    `attention` has each block's matrix (B, heads, tokens, tokens).
+    """
+    flow = torch.zeros_like(attention[0][:, 0, 0])
     flow[:, read] = 1
-    for block, tokens in zip(reversed(blocks), reversed(inputs), strict=True):
-        query, key, _ = split_heads(block.attn, tokens)
-        attention = (query @ key.mT * block.attn.scale).softmax(dim=-1).mean(dim=1)  # over heads
-        flow = (flow + (flow[:, None] @ attention)[:, 0]) / 2  # half takes the residual path
+    for matrix in reversed(attention):
+        flow = (
+            flow + (flow[:, None] @ matrix.mean(dim=1))[:, 0]
+        ) / 2  # half takes the residual path
     return flow / flow.sum(dim=1, keepdim=True)
 
 
@@ -67,17 +66,26 @@ def cross_attention(
         raise EyelibError(f"`point` can't be {point!r}. Give x and y, each from 0 to 1.")
     asking = VIEWS.index(view)
     layer: Any = model.cross[asking]
-    with watching(model), torch.no_grad():
-        own = model.mixed(model.encode(as_input(model, eyes)), model.mix[1])
-        attention = layer.attention(own[asking], own[1 - asking])
+    tokens: list[Tensor] = []
+    hook = layer.register_forward_pre_hook(lambda _, inputs: tokens.extend(inputs))
+    with hook, watching(model), torch.no_grad():
+        model(as_input(model, eyes))
+        attention = layer.attention(*tokens)
     side = math.isqrt(attention.shape[1])
     column, row = (min(int(share * side), side - 1) for share in point)
     grids = {"cross-attention": _grid(attention[:, row * side + column])}
     return finish(grids, eyes[..., 0, :, :, :], allow_constant=False)["cross-attention"]
 
 
-def _first_norms(blocks: Iterable[Any]) -> list[Any]:
-    return [block.norm1 for block in blocks]
+def _attention_in(model: Model, blocks: Iterable[Any], batch: Tensor) -> list[Tensor]:
+    layers = [block.attn for block in blocks]
+    with ExitStack() as undo, watching(model, [layer.attn_drop for layer in layers]) as seen:
+        for layer in layers:  # the fused kernel never forms the matrix
+            undo.callback(setattr, layer, "fused_attn", layer.fused_attn)
+            layer.fused_attn = False
+        with torch.no_grad():
+            model(batch)
+    return [calls[0].detach() for calls in seen]
 
 
 def _grid(cells: Tensor) -> np.ndarray:

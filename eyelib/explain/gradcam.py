@@ -10,9 +10,10 @@ from torch import Tensor, nn
 
 from eyelib.errors import EyelibError
 from eyelib.explain.heat import Grids, Maps, as_grid, finish
-from eyelib.explain.watching import Model, as_input, logits_of, watching
+from eyelib.explain.watching import Model, as_input, watching
 from eyelib.models.deit import MultiscaleDeiT
 from eyelib.models.mvcavit import MVCAViT
+from eyelib.models.outputs import predict_logits
 
 Classes = int | Sequence[int] | np.ndarray | None
 Evidence = tuple[Tensor, Tensor]  # a layer's output, and the score's gradient with respect to it
@@ -31,10 +32,11 @@ def grad_cam(
     maps of both views. "combined" is their mean. A constant map is an error, or else all zeros.
     `raw_tokens` leaves out `rectified`, which gives grad-cam's usual recipe for a transformer.
     """
+    batch = as_input(model, images)
     if isinstance(model, MultiscaleDeiT):
-        grids = _by_scale(model, images, classes, raw_tokens)
+        grids = _by_scale(model, batch, classes, raw_tokens)
     else:
-        grids = _by_network(model, images, classes, raw_tokens)
+        grids = _by_network(model, batch, classes, raw_tokens)
     return finish(grids, images, allow_constant)
 
 
@@ -47,7 +49,7 @@ def rectified(activations: Tensor, gradients: Tensor) -> Evidence:
 
 def _by_scale(model: MultiscaleDeiT, images: Tensor, classes: Classes, raw: bool) -> Grids:
     # After the last attention no head reads a patch, so a later layer's map would be blank.
-    layer = model.encoder[-2].get_submodule("norm1")
+    layer = model.blocks[-1].get_submodule("norm1")
     (evidence,) = _evidence(model, [layer], images, classes)
     return {
         f"{patch} px": _weigh_tokens(evidence, cells, raw) for patch, cells in model.patches.items()
@@ -78,7 +80,7 @@ def _evidence(
 ) -> list[Evidence]:
     """For each layer, all from one pass forward and one back."""
     with watching(model, layers) as outputs:
-        logits = logits_of(model, as_input(model, images))
+        logits = predict_logits(model, images)
         score = (logits * _one_hot(classes, logits)).sum()
         seen = [output for (output,) in outputs]
         gradients = torch.autograd.grad(score, seen)  # unlike `backward`, it sets no `grad`

@@ -9,8 +9,9 @@ from scipy.stats import spearmanr
 from torch import Tensor
 
 from eyelib.explain.heat import is_constant, spread
-from eyelib.explain.watching import Model, as_input, logits_of, watching
+from eyelib.explain.watching import Model, as_input, watching
 from eyelib.models.deit import MultiscaleDeiT
+from eyelib.models.outputs import predict_logits
 
 BLOB_WIDTH = 0.2  # a standard deviation, as a share of the side
 RANDOM_CELLS = 8  # along a side: about as coarse as the models' own grids
@@ -63,13 +64,15 @@ def deletion_curves(
     """By map, the probability (B, steps) of the unblurred answer as `DELETED` pixels go."""
     with watching(model), torch.no_grad():
 
-        def chances(batch: Tensor) -> Tensor:
-            return logits_of(model, as_input(model, batch)).softmax(dim=1).cpu()
+        def probabilities(batch: Tensor) -> Tensor:
+            return predict_logits(model, as_input(model, batch)).softmax(dim=1).cpu()
 
-        whole, answers = chances(images).max(dim=1, keepdim=True)
+        whole, answers = probabilities(images).max(dim=1, keepdim=True)
         curves = {}
         for name, heat in maps.items():
-            rest = [chances(delete(images, heat, part)).gather(1, answers) for part in DELETED[1:]]
+            rest = [
+                probabilities(delete(images, heat, part)).gather(1, answers) for part in DELETED[1:]
+            ]
             curves[name] = torch.cat([whole, *rest], dim=1).numpy()
     return curves
 

@@ -45,6 +45,8 @@ def as_input(model: Model, images: Tensor) -> Tensor:
             f"`images` must be a tensor, not {type(images).__name__}. For rows of a data set, "
             "`map_study.inputs(trained, manifest, rows)` makes one."
         )
+    if not isinstance(model, Model):
+        raise EyelibError("Heat maps are for a MultiscaleDeiT or an MVCAViT, or a subclass of one.")
     item = (3,) if isinstance(model, MultiscaleDeiT) else (2, 3)
     batch = images[None] if images.ndim == len(item) + 2 else images
     if batch.shape[1:-2] != item or not batch.numel():
@@ -59,8 +61,3 @@ def as_input(model: Model, images: Tensor) -> Tensor:
         squeezed = interpolate(batch.flatten(0, -4).float(), size, mode="bicubic", antialias=True)
         batch = squeezed.clamp(0, 1).reshape(*batch.shape[:-2], *size)
     return batch.detach().to(next(model.parameters()).device, torch.float32, copy=True)
-
-
-def logits_of(model: Model, batch: Tensor) -> Tensor:
-    """Either model's scores (B, classes)."""
-    return model.predict(batch) if isinstance(model, MultiscaleDeiT) else model(batch).grades

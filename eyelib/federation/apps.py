@@ -1,7 +1,7 @@
 """Paper 1's Algorithm 1 as a Flower ClientApp and ServerApp."""
 
 from collections.abc import Callable
-from typing import cast
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -10,12 +10,13 @@ from flwr.clientapp import ClientApp
 from flwr.serverapp import Grid, ServerApp
 
 from eyelib.errors import BUDGET_SPENT
+from eyelib.federation import rules
 from eyelib.federation.strategy import IMAGES, SiteError, StrictFedAvg
 from eyelib.metrics import Tally
 from eyelib.rounds import Progress
 from eyelib.training import Learner, Weights
 
-OPTIMISER = "optimiser"
+OPTIMISER, SERVER = "optimiser", "server"
 
 
 def client_app(learner_at: Callable[[Context], Learner]) -> ClientApp:
@@ -25,11 +26,15 @@ def client_app(learner_at: Callable[[Context], Learner]) -> ClientApp:
     @app.train()
     def train(message: Message, context: Context) -> Message:  # Algorithm 1, lines 11-16
         learner = learner_at(context)
-        round_ = cast(int, message.content["config"]["server-round"])
+        config: Any = message.content["config"]
         weights, state, losses = learner.train_round(
-            round_, unpack(message.content, "arrays"), unpack(context.state, OPTIMISER)
+            config["server-round"],
+            unpack(message.content, "arrays"),
+            unpack(context.state, OPTIMISER),
+            config.get("proximal-mu", 0),  # FedProx sends it
         )
         context.state[OPTIMISER] = pack(state)
+        weights = {name: weights[name] for name in weights if not name.endswith(rules.RESIDUAL)}
         metrics = MetricRecord({IMAGES: learner.weight, **losses})
         return Message(RecordDict({"arrays": pack(weights), "metrics": metrics}), reply_to=message)
 
@@ -50,18 +55,21 @@ def server_app(
 
     @app.main()
     def main(grid: Grid, context: Context) -> None:
+        if SERVER in progress.optimisers and not progress.finished:
+            rules.restore(fedavg.rule, progress.optimisers[SERVER])
         while not progress.finished:  # Algorithm 1, line 8, with early stopping
             round_ = progress.next_round
             asked = fedavg.configure_train(round_, pack(progress.weights), ConfigRecord(), grid)
             mean, trained = fedavg.aggregate_train(round_, fedavg.send(grid, asked))  # line 22
             tally = None
-            if progress.tracked:  # under chapter 13's privacy, no score leaves a site
+            if progress.validates:
                 asked = fedavg.configure_evaluate(round_, mean, ConfigRecord(), grid)
                 counts = fedavg.aggregate_evaluate(round_, fedavg.send(grid, asked))
                 confusion = np.reshape(counts["confusion"], (fedavg.classes, -1))
                 tally = Tally(confusion, cast(float, counts["loss-sum"]))
             weights = dict(mean.to_torch_state_dict())  # line 23
-            losses = {name: cast(float, trained[name]) for name in fedavg.losses}
+            losses = cast(dict[str, float], dict(trained))
+            progress.optimisers[SERVER] = rules.state_of(fedavg.rule)
             progress.add_round(weights, losses, tally, fedavg.bytes_down, fedavg.bytes_up)
             end_of_round()
 

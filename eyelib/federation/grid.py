@@ -8,6 +8,7 @@ from flwr.app import Context, Error, Message, RecordDict
 from flwr.clientapp import ClientApp
 from flwr.common.constant import SUPERLINK_NODE_ID, ErrorCode
 from flwr.serverapp import Grid
+from flwr.serverapp.strategy import Strategy
 from flwr.supercore.run import Run
 from flwr.supercore.task_identity import TaskIdentity
 
@@ -74,7 +75,10 @@ class InProcessGrid(Grid):
 
 
 def train_federated(
-    learners: dict[str, Learner], progress: Progress, end_of_round: Callable[[], None]
+    learners: dict[str, Learner],
+    progress: Progress,
+    end_of_round: Callable[[], None],
+    strategy: Strategy | None = None,
 ) -> None:
     """Run Algorithm 1 among the named sites, until `progress` is finished."""
     sites = dict(enumerate(learners, FIRST_NODE))
@@ -88,10 +92,9 @@ def train_federated(
             progress.optimisers[name] = unpack(grid.contexts[node].state, OPTIMISER)
         end_of_round()
 
-    task = next(iter(learners.values())).task
-    fedavg = StrictFedAvg(
-        sites, int(task.labels.max()) + 1, task.terms, private=not progress.tracked
-    )
+    first = next(iter(learners.values()))
+    classes, private = int(first.task.labels.max()) + 1, first.private
+    fedavg = StrictFedAvg(sites, classes, first.task.terms, private, strategy, first.recipe.seed)
     server = server_app(fedavg, progress, keep_sites_state)
     run_server(server, grid, _context(SUPERLINK_NODE_ID), progress)
 

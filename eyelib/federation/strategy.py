@@ -1,15 +1,29 @@
-"""FedAvg that takes a sound reply from every site, or stops and names the site."""
+"""Checks around a Flower strategy: a sound reply from each site, or a stop that names it."""
 
-from collections.abc import Iterable
-from typing import Any
+import logging
+import random
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from types import SimpleNamespace
+from typing import Any, cast
 
 import numpy as np
-from flwr.app import ArrayRecord, ConfigRecord, Message, MessageType, MetricRecord, RecordDict
+from flwr.app import (
+    Array,
+    ArrayRecord,
+    ConfigRecord,
+    Message,
+    MessageType,
+    MetricRecord,
+    RecordDict,
+)
 from flwr.serverapp import Grid
-from flwr.serverapp.strategy import FedAvg
+from flwr.serverapp.strategy import FedAvg, Strategy
 from flwr.serverapp.strategy.strategy_utils import aggregate_arrayrecords, aggregate_metricrecords
 
 from eyelib.errors import EyelibError, bullet_list
+from eyelib.federation.rules import ANY_SITES, RESIDUAL
+from eyelib.training import STATISTICS
 
 IMAGES = "num-examples"
 
@@ -19,15 +33,24 @@ class SiteError(EyelibError):
 
 
 class StrictFedAvg(FedAvg):
-    """Flower's FedAvg carries on past failures and NaNs, and adds in order of arrival.
+    """Flower's strategies carry on past failures and NaNs, and add in order of arrival.
 
-    This one asks every site, checks each reply, adds in a fixed order, and counts the bytes.
+    This one checks each reply, puts them in a fixed order, and counts the bytes. Which sites train
+    and how their weights are joined is up to `rule`: FedAvg, or any other strategy.
     """
 
     def __init__(
-        self, sites: dict[int, str], classes: int, terms: Iterable[str] = (), private: bool = False
+        self,
+        sites: dict[int, str],
+        classes: int,
+        terms: Iterable[str] = (),
+        private: bool = False,
+        rule: Strategy | None = None,
+        seed: int = 0,
     ) -> None:
         super().__init__()
+        self.rule, self.seed = _usable(rule or FedAvg(**ANY_SITES), len(sites)), seed
+        self.asked = list(sites)
         self.sites = sites  # names, by Flower's node id
         self.classes = classes
         self.losses = [] if private else ["loss", *terms]
@@ -54,15 +77,44 @@ class StrictFedAvg(FedAvg):
     ) -> list[Message]:
         """Begin a round: Algorithm 1, line 9."""
         self.sent, self.bytes_down, self.bytes_up = arrays, 0, 0
-        return self._broadcast(MessageType.TRAIN, server_round, arrays, config)
+        # The rule sees every site, online or not, so that an absent one stops the round.
+        roster = cast(Grid, SimpleNamespace(get_node_ids=lambda: list(self.sites)))
+        with _quiet_and_seeded(self.seed, server_round):
+            messages = list(self.rule.configure_train(server_round, arrays, config, roster))
+        keys = {key for one in messages for key in one.content.config_records.get("config", [])}
+        if unread := keys - {"server-round", "proximal-mu"}:
+            raise EyelibError(f"`strategy` sends '{min(unread)}', which the sites don't act on.")
+        if not messages or any(set(one.content) != {"arrays", "config"} for one in messages):
+            raise EyelibError("`strategy` must send 'arrays' and 'config' to one site or more.")
+        return self._stamped(server_round, messages)
 
     def aggregate_train(
         self, server_round: int, replies: Iterable[Message]
     ) -> tuple[ArrayRecord, MetricRecord]:
-        """Algorithm 1, line 22: the mean of the updates, each weighted by n_c / N."""
+        """The rule's new weights. FedAvg's are a mean weighted by n_c / N: line 22."""
         numbers: dict[str, tuple[int, ...]] = dict.fromkeys([IMAGES, *self.losses], ())
-        updates = self._collect(server_round, replies, self.sent, numbers)
-        return aggregate_arrayrecords(updates, IMAGES), aggregate_metricrecords(updates, IMAGES)
+        trained = ArrayRecord({n: a for n, a in self.sent.items() if not n.endswith(RESIDUAL)})
+        replies = self._collect(server_round, replies, trained, numbers)
+        updates = [reply.content for reply in replies]
+        losses, mean = (
+            aggregate_metricrecords(updates, IMAGES),
+            aggregate_arrayrecords(updates, IMAGES),
+        )
+        with _quiet_and_seeded(self.seed, server_round):
+            result, metrics = self.rule.aggregate_train(server_round, replies)
+        if not result:
+            raise EyelibError(
+                f"Round {server_round} stopped: `strategy` gave no weights. See its log."
+            )
+        joined = ArrayRecord()
+        for name, array in result.items():
+            # Batch-norm's statistics aren't learnt, and momentum could make a variance negative.
+            values = (mean[name] if name.endswith(STATISTICS) else array).numpy()
+            joined[name] = Array(values.astype(self.sent.get(name, array).dtype))  # not float64
+        if fault := _fault(RecordDict({"arrays": joined}), self.sent, {}):
+            raise EyelibError(f"Round {server_round} stopped: `strategy` {fault}.")
+        losses.update(metrics or {})
+        return joined, losses
 
     def configure_evaluate(
         self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
@@ -74,18 +126,23 @@ class StrictFedAvg(FedAvg):
         """The sum of the sites' confusion matrices, and of their losses."""
         shapes = {"confusion": (self.classes**2,), "loss-sum": ()}
         tallies = self._collect(server_round, replies, ArrayRecord(), shapes)
-        sums = {
-            k: sum(np.array(one.metric_records["metrics"][k]) for one in tallies) for k in shapes
-        }
+        sums = {k: sum(np.array(one.content["metrics"][k]) for one in tallies) for k in shapes}
         return MetricRecord({name: np.asarray(total).tolist() for name, total in sums.items()})
 
     def _broadcast(
         self, kind: str, server_round: int, arrays: ArrayRecord, config: ConfigRecord
     ) -> list[Message]:
-        config.update(self.config | {"server-round": server_round})
         content = RecordDict({"arrays": arrays, "config": config})
-        self.bytes_down += len(self.sites) * _bytes_in(content)
-        return [Message(content, node, kind) for node in self.sites]
+        return self._stamped(server_round, [Message(content, node, kind) for node in self.sites])
+
+    def _stamped(self, server_round: int, messages: list[Message]) -> list[Message]:
+        for message in messages:
+            config = message.content.config_records["config"]
+            config.update(self.config | {"server-round": server_round})
+            self.bytes_down += _bytes_in(message.content)
+        by_node = {message.metadata.dst_node_id: message for message in messages}
+        self.asked = [node for node in self.sites if node in by_node]
+        return [by_node[node] for node in self.asked]
 
     def _collect(
         self,
@@ -93,18 +150,47 @@ class StrictFedAvg(FedAvg):
         replies: Iterable[Message],
         arrays: ArrayRecord,
         metrics: dict[str, tuple[int, ...]],
-    ) -> list[RecordDict]:
-        """One checked reply from each site, in the sites' order and not the order of arrival."""
+    ) -> list[Message]:
+        """One checked reply from each site that was asked, in the sites' order."""
         reply_of = {reply.metadata.src_node_id: reply for reply in replies}
-        for node, name in self.sites.items():
-            if fault := _fault(reply_of.get(node), arrays, metrics):
+        for node in self.asked:
+            reply = reply_of.get(node)
+            if fault := _failure(reply) or _fault(reply_of[node].content, arrays, metrics):
                 raise SiteError(
-                    f"Round {server_round} stopped: {name} {fault}. Nothing from this round was "
-                    "kept. Run it again to resume, or with a new `out` if you change a setting."
+                    f"Round {server_round} stopped: {self.sites[node]} {fault}. Nothing from this "
+                    "round was kept. Run it again to resume, or with a new `out` if you change a "
+                    "setting."
                 )
-        contents = [reply_of[node].content for node in self.sites]
-        self.bytes_up += sum(map(_bytes_in, contents))
-        return contents
+            self.bytes_up += _bytes_in(reply_of[node].content)
+        return [reply_of[node] for node in self.asked]
+
+
+def _usable(rule: Strategy, sites: int) -> Strategy:
+    """Refuse options that would have no effect, or that would make Flower wait for ever."""
+    options = vars(getattr(rule, "strategy", rule))  # Flower's wrappers hold the real one
+    for name in ANY_SITES:
+        if options.get(name, 1) > sites:
+            raise EyelibError(
+                f"`strategy` would wait for more than {sites} site(s). Lower `{name}`."
+            )
+    usual = {"fraction_evaluate": 1, "evaluate_metrics_aggr_fn": aggregate_metricrecords}
+    if changed := [name for name in usual if options.get(name, usual[name]) != usual[name]]:
+        raise EyelibError(f"Every site validates each round, so leave `{changed[0]}` out.")
+    return rule
+
+
+@contextmanager
+def _quiet_and_seeded(*key: int) -> Iterator[None]:
+    """Flower logs each step to stderr, and picks sites with Python's global generator."""
+    logger, state = logging.getLogger("flwr"), random.getstate()
+    level = logger.level
+    logger.setLevel(logging.WARNING)
+    random.seed(str(key))
+    try:
+        yield
+    finally:
+        logger.setLevel(level)
+        random.setstate(state)
 
 
 def _failure(reply: Message | None) -> str:
@@ -113,14 +199,12 @@ def _failure(reply: Message | None) -> str:
     return f"failed ({reply.error.reason})" if reply.has_error() else ""
 
 
-def _fault(reply: Message | None, sent: ArrayRecord, shapes: dict[str, tuple[int, ...]]) -> str:
+def _fault(reply: RecordDict, sent: ArrayRecord, shapes: dict[str, tuple[int, ...]]) -> str:
     """What is wrong with a reply that should hold arrays like `sent`, and metrics of `shapes`."""
-    if reply is None or reply.has_error():
-        return _failure(reply)
-    if set(reply.content) - {"arrays", "metrics"}:
+    if set(reply) - {"arrays", "metrics"}:
         return "sent more than weights and metrics"
-    arrays = reply.content.array_records.get("arrays", ArrayRecord())
-    metrics = reply.content.metric_records.get("metrics", MetricRecord())
+    arrays = reply.array_records.get("arrays", ArrayRecord())
+    metrics = reply.metric_records.get("metrics", MetricRecord())
     if unmatched := (set(arrays) ^ set(sent)) | (set(metrics) ^ set(shapes)):
         return f"left out or added '{min(unmatched)}'"
     received = {name: array.numpy() for name, array in arrays.items()}

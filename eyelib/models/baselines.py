@@ -8,9 +8,9 @@ from timm.data import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
 from torch import Tensor, nn
 from torch.nn.functional import interpolate, layer_norm
 
-from eyelib.errors import EyelibError
-from eyelib.models.lora import add_lora
-from eyelib.models.pretrained import Normalise, load_vit, weights_file
+from eyelib.errors import EyelibError, suggest
+from eyelib.models import pretrained as trunks
+from eyelib.models.pretrained import REVISIONS, Normalise, is_vit
 
 
 class Source(NamedTuple):
@@ -48,7 +48,7 @@ class Baseline(nn.Module):
         self.normalise, self.encoder, self.side = Normalise(encoder), encoder, side
         with torch.no_grad():
             width = self.eval().encode(torch.zeros(1, 3, side, side)).shape[1]
-        self.heads = nn.Linear(width, classes)
+        self.heads = nn.utils.skip_init(nn.Linear, width, classes)
         for weights in self.heads.parameters():
             nn.init.zeros_(weights)
 
@@ -62,13 +62,8 @@ class Baseline(nn.Module):
             features = hidden.mean(dim=(2, 3)) if hidden.ndim == 4 else hidden[:, 0]
         return layer_norm(features, features.shape[1:])
 
-    def predict(self, images: Tensor) -> Tensor:
+    def forward(self, images: Tensor) -> Tensor:
         return self.heads(self.encode(images))
-
-    def forward(self, images: Tensor) -> tuple[Tensor, Tensor]:
-        """The one head stands for both of the student's, so that its loss applies unchanged."""
-        logits = self.predict(images)
-        return logits, logits
 
     def train(self, mode: bool = True) -> Self:
         """Batch-norm keeps its pretrained statistics, which a run folder doesn't hold."""
@@ -79,29 +74,35 @@ class Baseline(nn.Module):
         return self
 
 
+def source_of(name: str) -> Source:
+    """One of `BASELINES`, or any timm network. A plain ViT takes LoRA; others are fine-tuned."""
+    if name in BASELINES:
+        return BASELINES[name]
+    if not timm.is_model(family := name.partition("@")[0].partition(".")[0]):
+        hint = suggest(name, BASELINES)
+        raise EyelibError(f"`baseline` can't be '{name}'. {hint} Or see `timm.list_models()`.")
+    published = timm.models.get_pretrained_cfg(family)
+    fixed = published and published.fixed_input_size and not is_vit(name)
+    return Source(name, is_vit(name), published.input_size[-1] if published and fixed else None)
+
+
 def build_baseline(
-    name: str, classes: int, image_size: int, pretrained: bool, rank: int, targets: tuple[str, ...]
+    name: str, classes: int, image_size: int, pretrained: bool, checkpoint: str | None = None
 ) -> Baseline:
-    """One of `BASELINES`. `rank` and `targets` apply to those that take LoRA."""
-    source = BASELINES[name]
+    """The network that `source_of` finds for `name`, under a new head."""
+    source = source_of(name)
     side = source.side or image_size
     encoder: nn.Module
+    if source.config and checkpoint:
+        raise EyelibError(f"`checkpoint` needs a network from timm, which '{name}' isn't.")
     if source.config:
         encoder = _from_transformers(source.weights, source.config, pretrained)
     elif source.lora:
-        encoder = load_vit(source.weights, side, pretrained).requires_grad_(False)
-        if rank:
-            add_lora(encoder, rank, targets)
+        encoder = trunks.load_vit(source.weights, side, pretrained, checkpoint)
     else:
-        overlay = {"file": weights_file(source.weights)} if pretrained else None
-        encoder = timm.create_model(
-            source.weights,
-            pretrained,
-            pretrained_cfg_overlay=overlay,
-            num_classes=0,
-            drop_path_rate=0.0,
-        )
-    return Baseline(encoder, classes, side).eval()
+        options = {"drop_path_rate": 0.0} if name in BASELINES else {}
+        encoder = trunks.load_network(source.weights, pretrained, checkpoint, **options)
+    return Baseline(encoder, classes, side)
 
 
 def _from_transformers(repository: str, config: dict[str, Any], pretrained: bool) -> nn.Module:
@@ -109,7 +110,7 @@ def _from_transformers(repository: str, config: dict[str, Any], pretrained: bool
 
     try:
         network = (
-            AutoModel.from_pretrained(repository, **config)
+            AutoModel.from_pretrained(repository, revision=REVISIONS.get(repository), **config)
             if pretrained
             else AutoModel.from_config(AutoConfig.for_model(**config))
         )
@@ -119,9 +120,8 @@ def _from_transformers(repository: str, config: dict[str, Any], pretrained: bool
             "again, or copy a Hugging Face cache (HF_HOME) that holds them."
         ) from error
     if config["model_type"] == "dinov2":
-        # CUDA has no repeatable gradient for resizing its positions, so they don't learn. They
-        # aren't frozen outright, because run folders hold them, and must still open.
-        embeddings = network.embeddings
-        embeddings.interpolate_pos_encoding = torch.no_grad()(embeddings.interpolate_pos_encoding)
+        # CUDA has no repeatable gradient for resizing its positions, and no patch is ever masked.
+        network.embeddings.position_embeddings.requires_grad_(False)
+        network.embeddings.mask_token.requires_grad_(False)
     network.pretrained_cfg = {"mean": IMAGENET_DEFAULT_MEAN, "std": IMAGENET_DEFAULT_STD}
     return network

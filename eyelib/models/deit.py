@@ -8,8 +8,8 @@ from timm.models.vision_transformer import VisionTransformer
 from torch import Tensor, nn
 
 from eyelib.errors import EyelibError
+from eyelib.models.outputs import logits_of
 from eyelib.models.pretrained import Normalise
-from eyelib.models.shortcuts import block_at
 
 
 class PatchScale(nn.Module):
@@ -46,11 +46,6 @@ class TwoHeads(nn.Module):
     def forward(self, tokens: Tensor) -> tuple[Tensor, Tensor]:
         return self.class_head(tokens[:, 0]), self.distillation_head(tokens[:, 1])
 
-    def vote(self, tokens: Tensor) -> Tensor:
-        """The mean of the two heads' logits, which is how DeiT predicts."""
-        class_logits, distillation_logits = self(tokens)
-        return (class_logits + distillation_logits) / 2
-
 
 class MultiscaleDeiT(nn.Module):
     """Images (B, 3, H, W) in [0, 1] to the class and distillation heads' logits (B, classes)."""
@@ -86,21 +81,24 @@ class MultiscaleDeiT(nn.Module):
         self.encoder = nn.Sequential(vit.norm_pre, *kept, vit.norm).requires_grad_(False)
         self.heads = TwoHeads(vit.embed_dim, classes)
 
+    @property
+    def blocks(self) -> list[nn.Module]:
+        """The encoder's transformer blocks."""
+        return [layer for layer in self.encoder if hasattr(layer, "attn")]
+
     def encode(self, images: Tensor) -> Tensor:
         """The class and distillation tokens (B, 2, width), each averaged over the scales."""
         images = self.normalise(images)
         joined = torch.cat([scale(images) for scale in self.scales], dim=1)  # Eq. 8
-        tokens = self.encoder[:-2](joined)  # Eq. 13-14 in each block but the last
-        last_block, norm = self.encoder[-2:]
-        special = norm(block_at(last_block, tokens, self.special))  # only these are read
-        return special.unflatten(1, (len(self.scales), 2)).mean(dim=1)
+        tokens = self.encoder(joined)  # Eq. 13-14 in each block
+        return tokens[:, self.special].unflatten(1, (len(self.scales), 2)).mean(dim=1)
 
     def forward(self, images: Tensor) -> tuple[Tensor, Tensor]:
         return self.heads(self.encode(images))
 
     def predict(self, images: Tensor) -> Tensor:
-        """One set of logits (B, classes), from both heads."""
-        return self.heads.vote(self.encode(images))
+        """The mean of the two heads' logits (B, classes), which is how DeiT predicts."""
+        return logits_of(self(images))
 
 
 @torch.no_grad()

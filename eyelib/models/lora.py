@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Sequence
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import torch
 from peft import LoraConfig, inject_adapter_in_model
@@ -10,7 +10,6 @@ from peft.tuners.lora import Linear as LoraLinear
 from torch import Tensor, nn
 
 from eyelib.errors import EyelibError, suggest
-from eyelib.models.shortcuts import FoldedLinear
 
 PROJECTIONS = ("query", "key", "value")
 Model = TypeVar("Model", bound=nn.Module)
@@ -19,25 +18,21 @@ Model = TypeVar("Model", bound=nn.Module)
 class SplitQKV(nn.Module):
     """timm's fused projection as three layers, so that peft can adapt some and not others."""
 
-    folded = True  # False calls A and B as layers, where Opacus finds each image's gradient
-
     def __init__(self, fused: nn.Linear) -> None:
         super().__init__()
         self.query, self.key, self.value = (_third_of(fused, third) for third in range(3))
 
     def forward(self, tokens: Tensor) -> Tensor:
-        """The three layers' outputs side by side, from one matrix product."""
-        layers: list[Any] = [self.query, self.key, self.value]
-        if not self.folded:
-            return torch.cat([layer(tokens) for layer in layers], dim=-1)
-        weight = torch.cat([layer.weight for layer in layers])
-        bias = None if layers[0].bias is None else torch.cat([layer.bias for layer in layers])
-        a, b = zip(*map(_factors, layers), strict=True)
-        return FoldedLinear.apply(tokens, weight, bias, torch.cat(a), torch.block_diag(*b))
+        """The three layers' outputs side by side."""
+        return torch.cat([self.query(tokens), self.key(tokens), self.value(tokens)], dim=-1)
 
 
 def add_lora(
-    encoder: nn.Module, rank: int, targets: Sequence[str] = ("query", "key"), freeze_a: bool = False
+    encoder: nn.Module,
+    rank: int,
+    targets: Sequence[str] = ("query", "key"),
+    freeze_a: bool = False,
+    lora_alpha: int | None = None,
 ) -> None:
     """Freeze `encoder`, and give each target in each block the weight W + AB (Eq. 9-11)."""
     for target in targets:  # peft passes over a misspelt target without a word
@@ -46,17 +41,27 @@ def add_lora(
     for module in list(encoder.modules()):
         if isinstance(fused := getattr(module, "qkv", None), nn.Linear):
             module.qkv = SplitQKV(fused)
-    # peft multiplies AB by lora_alpha / r. The paper has no such factor, so make it 1.
-    config = LoraConfig(r=rank, lora_alpha=rank, target_modules=list(targets))
+    # peft multiplies AB by lora_alpha / r. The paper has no such factor, so by default it is 1.
+    config = LoraConfig(r=rank, lora_alpha=lora_alpha or rank, target_modules=list(targets))
     inject_adapter_in_model(config, encoder)
     for layer in _adapted(encoder).values():
         layer.lora_A.requires_grad_(not freeze_a)
 
 
+def add_residuals(model: nn.Module) -> None:
+    """Give each adapted layer a full matrix beside AB, for what averaging A and B leaves out."""
+    if not _adapted(model):
+        raise EyelibError("The strategy `exact_lora` needs a model with LoRA. Set `rank` above 0.")
+    for layer in _adapted(model).values():
+        if not hasattr(layer, "lora_residual"):
+            layer.register_buffer("lora_residual", torch.zeros_like(layer.weight))
+            layer.register_forward_hook(_add_residual)
+
+
 def lora_factors(model: nn.Module) -> dict[str, tuple[Tensor, Tensor]]:
-    """A (d, r) and B (r, d) of each adapted layer, laid out as in Eq. 9, on the CPU."""
+    """A (d, r) and B (r, d) of each adapted layer, as in Eq. 9. B includes lora_alpha / r."""
     return {
-        name: (_as_in_paper(layer.lora_A), _as_in_paper(layer.lora_B))
+        name: (_as_in_paper(layer.lora_A), layer.scaling["default"] * _as_in_paper(layer.lora_B))
         for name, layer in _adapted(model).items()
     }
 
@@ -66,6 +71,7 @@ def merge_lora(model: Model) -> Model:
     merged = copy.deepcopy(model)
     for name, layer in _adapted(merged).items():
         layer.merge()
+        layer.weight.data += layer.scaling["default"] * getattr(layer, "lora_residual", 0)
         merged.set_submodule(name, layer.get_base_layer())
     return merged
 
@@ -74,12 +80,8 @@ def _adapted(model: nn.Module) -> dict[str, LoraLinear]:
     return {name: layer for name, layer in model.named_modules() if isinstance(layer, LoraLinear)}
 
 
-def _factors(layer: nn.Linear | LoraLinear) -> tuple[Tensor, Tensor]:
-    """A layer's two factors as PyTorch stores them. Without LoRA, their rank is 0."""
-    if isinstance(layer, LoraLinear):
-        a, b = (factor.get_parameter("default.weight") for factor in (layer.lora_A, layer.lora_B))
-        return a, b
-    return layer.weight[:0], layer.weight[:, :0]
+def _add_residual(layer: LoraLinear, inputs: tuple[Tensor], outputs: Tensor) -> Tensor:
+    return outputs + layer.scaling["default"] * inputs[0] @ layer.get_buffer("lora_residual").T
 
 
 def _as_in_paper(factor: nn.ModuleDict) -> Tensor:

@@ -1,13 +1,13 @@
 """Paper 2's model: two views of an eye, cross-attention, weighted fusion, a grade and boxes."""
 
-from collections.abc import Callable, Sequence
-from typing import NamedTuple, cast
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 
 from eyelib.models.box_head import BoxHead, Proposals
-from eyelib.models.view_encoder import WIDTH, Features, Lower, ViewEncoder
+from eyelib.models.view_encoder import WIDTH, Features, ViewEncoder
 
 
 class Outputs(NamedTuple):
@@ -18,7 +18,7 @@ class Outputs(NamedTuple):
 
 
 class CrossAttention(nn.Module):
-    """One view's tokens (B, cells, width) ask, and the other view's answer (Eq. 10-11)."""
+    """Queries from one view's tokens (B, cells, width), keys and values from the other's."""
 
     def __init__(self, width: int) -> None:
         super().__init__()
@@ -31,7 +31,7 @@ class CrossAttention(nn.Module):
 
     def forward(self, own: Tensor, other: Tensor) -> Tensor:
         # Without the residual `own`, a token would lose what it saw itself.
-        return own + self.attention(own, other) @ self.value(other)
+        return own + self.attention(own, other) @ self.value(other)  # Eq. 10
 
 
 class MVCAViT(nn.Module):
@@ -64,13 +64,11 @@ class MVCAViT(nn.Module):
             return torch.stack([mix[0], mix.new_tensor(float(self.only_network == "cnn"))])
         return mix
 
-    def encode(self, eyes: Tensor, lowers: Sequence[Callable[[Tensor], Lower]] = ()) -> Features:
-        """`Features` (B, views, ...). `lowers` may stand in for each encoder's `lower`."""
-        encoders = [cast(ViewEncoder, encoder) for encoder in self.encoders]
-        lowers = lowers or [encoder.lower for encoder in encoders]
+    def encode(self, eyes: Tensor) -> Features:
+        """Each view through its encoder: `Features` (B, views, ...)."""
         # A shared encoder takes both views as one batch, which makes better use of a CPU.
-        batches = eyes[:, : self.views].transpose(0, 1).flatten(0, 1).chunk(len(encoders))
-        seen = [e.upper(low(own)) for e, low, own in zip(encoders, lowers, batches, strict=True)]
+        batches = eyes[:, : self.views].transpose(0, 1).flatten(0, 1).chunk(len(self.encoders))
+        seen = [encoder(batch) for encoder, batch in zip(self.encoders, batches, strict=True)]
         joined = (torch.cat(part) for part in zip(*seen, strict=True))
         return Features(*(part.unflatten(0, (self.views, -1)).transpose(0, 1) for part in joined))
 
@@ -85,12 +83,10 @@ class MVCAViT(nn.Module):
             return [self.cross[0](own[0], own[1]), self.cross[1](own[1], own[0])]  # Eq. 10-11
         return own
 
-    def decode(
-        self, features: Features, mix: Tensor, tokens: list[Tensor] | None = None
-    ) -> Outputs:
-        """All that depends on the two mixing weights. A search may bring its own `tokens`."""
+    def decode(self, features: Features, mix: Tensor) -> Outputs:
+        """From both views' `features` to the outputs: all that depends on the mixing weights."""
         macula_weight, cnn_weight = mix
-        tokens = tokens or self.tokens(features, cnn_weight)
+        tokens = self.tokens(features, cnn_weight)
         # The mean says how much disease there is. The maximum keeps one small lesion from fading.
         pooled = [torch.cat([view.mean(dim=1), view.amax(dim=1)], dim=1) for view in tokens]
         if self.views == 1:

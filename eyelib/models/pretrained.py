@@ -1,66 +1,122 @@
-"""Networks from timm, with the weights that were asked for or a quick error."""
+"""Networks from timm, with the weights that were asked for or a quick error. Nothing unpickled."""
 
+import sys
+from contextlib import suppress
 from typing import Any
 
 import huggingface_hub as hub
 import timm
 import torch
-from timm.models.resnet import ResNet
 from timm.models.vision_transformer import VisionTransformer
 from torch import Tensor, nn
 
 from eyelib.errors import EyelibError
 
 WEIGHTS_FILE = "model.safetensors"
+VIT = "timm/vit_{}_patch16_224.augreg_in21k_ft_in1k"
+# The commits that the book's results came from, so that a new upload can't change them
+REVISIONS = {
+    VIT.format("tiny"): "7d3afdd0cf93ad84d986eb2d6bcc5812ebd0b106",
+    VIT.format("small"): "7e2c55630205e1266030f18370f4c6ed1a514b52",
+    VIT.format("base"): "2ec9fb3d7bb664aac471ac44582c94d18de33780",
+    VIT.format("large"): "0930ab3308b84cb2ae091a4a80703c459412a4c7",
+    "timm/resnet18.a1_in1k": "491b427b45c94c7fb0e78b5474cc919aff584bbf",
+    "timm/swin_tiny_patch4_window7_224.ms_in1k": "4cc3a7275b50b53a7bec45f32c236ebe64227cff",
+    "facebook/dinov2-small": "ed25f3a31f01632728cabb09d1542f84ab7b0056",
+}
 
 
-def load_vit(name: str, image_size: int, pretrained: bool = True) -> VisionTransformer:
-    """timm's ViT or DeiT `name`, without its ImageNet head, for squares of `image_size` pixels."""
-    options: dict[str, Any] = {"img_size": image_size, "num_classes": 0}
-    if not (timm.is_model(name) and any(kind in name for kind in ("vit", "deit"))):
-        raise EyelibError(_not_a_vit(name))
-    if pretrained:
-        options["pretrained_cfg_overlay"] = {"file": weights_file(name), "custom_load": False}
-    try:
-        vit = timm.create_model(name, pretrained=pretrained, **options)
-    except TypeError as error:  # other families with "vit" in their names take no `img_size`
-        raise EyelibError(_not_a_vit(name)) from error
-    if not isinstance(vit, VisionTransformer):
-        raise EyelibError(_not_a_vit(name))
-    return vit
+def load_network(
+    name: str, pretrained: bool = True, checkpoint: str | None = None, **options: object
+) -> nn.Module:
+    """timm's network `name` without its head, with the weights in `checkpoint` or on the hub."""
+    plain = name.partition("@")[0]
+    if not timm.is_model(plain) or ("." in plain and plain not in timm.list_pretrained(plain)):
+        raise EyelibError(f"timm has no network called '{name}'. See `timm.list_pretrained()`.")
+    from_hub = pretrained and not checkpoint
+    given: dict[str, Any] = {"num_classes": 0, **options}
+    if from_hub:
+        given["pretrained_cfg_overlay"] = {"file": weights_file(name), "custom_load": False}
+    network = timm.create_model(plain, from_hub, **given)
+    if checkpoint:
+        _load_checkpoint(network, checkpoint, name)
+    return network
 
 
-def load_resnet(name: str, pretrained: bool = True) -> ResNet:
-    """timm's ResNet `name`, without its ImageNet head."""
-    if timm.is_model(name) and "resne" in name:
-        overlay = {"file": weights_file(name)} if pretrained else None
-        network = timm.create_model(name, pretrained, pretrained_cfg_overlay=overlay, num_classes=0)
-        if isinstance(network, ResNet):
-            return network
-    raise EyelibError(f"'{name}' isn't one of timm's plain ResNets. Try 'resnet18.a1_in1k'.")
+def load_vit(
+    name: str, image_size: int, pretrained: bool = True, checkpoint: str | None = None
+) -> VisionTransformer:
+    """`load_network` of a plain ViT or DeiT, for squares of `image_size` pixels."""
+    if is_vit(name):
+        vit = load_network(name, pretrained, checkpoint, img_size=image_size)
+        if isinstance(vit, VisionTransformer):
+            return vit
+    raise EyelibError(
+        f"'{name}' isn't one of timm's plain ViTs or DeiTs. Try 'vit_tiny_patch16_224'."
+    )
+
+
+def load_cnn(name: str, pretrained: bool = True) -> nn.Module:
+    """`load_network` of a convolutional network that has stages at strides 8, 16 and 32."""
+    cnn: Any = load_network(name, pretrained)
+    strides = {stage["reduction"] for stage in getattr(cnn, "feature_info", [])}
+    with suppress(Exception), torch.no_grad():
+        grid = torch.zeros(1, 3, 64, 64)
+        for layer in cnn.eval().children():  # which fails if `forward` calls them in another way
+            if (grid := layer(grid)).shape[2:] == (2, 2) and {8, 16, 32} <= strides:
+                return cnn
+    raise EyelibError(f"`cnn` can't be '{name}'. Give a chain of stages, such as a ResNet.")
+
+
+def is_vit(name: str) -> bool:
+    """Whether timm's `name` is a plain ViT or DeiT."""
+    return timm.models.is_model_in_modules(name.partition("@")[0], ["vision_transformer", "deit"])
 
 
 def weights_file(name: str) -> str:
-    """The path of `name`'s weights. The network is used only when they aren't cached yet."""
-    try:
+    """The path of the weights `name`, or `name@revision`. Only those not cached are downloaded."""
+    (name, _, stated), repository = name.partition("@"), None
+    with suppress(RuntimeError):  # an unknown tag after the dot
         repository = getattr(timm.models.get_pretrained_cfg(name), "hf_hub_id", None)
-    except RuntimeError:  # an unknown tag after the dot
-        repository = None
     if not repository:
         raise EyelibError(f"timm has no weights called '{name}'. See `timm.list_pretrained()`.")
-    if isinstance(cached := hub.try_to_load_from_cache(repository, WEIGHTS_FILE), str):
+    revision = stated or REVISIONS.get(repository, "main")
+    if isinstance(
+        cached := hub.try_to_load_from_cache(repository, WEIGHTS_FILE, None, revision), str
+    ):
         return cached
     try:
         # Ask once first: the download itself retries for a long time when there is no network.
-        address = hub.hf_hub_url(repository, WEIGHTS_FILE)
+        address = hub.hf_hub_url(repository, WEIGHTS_FILE, revision=revision)
         hub.get_hf_file_metadata(address, timeout=hub.constants.HF_HUB_ETAG_TIMEOUT)
-        return hub.hf_hub_download(repository, WEIGHTS_FILE)
+        return hub.hf_hub_download(repository, WEIGHTS_FILE, revision=revision)
     except Exception as error:  # the hub raises its own errors, its HTTP client's and the system's
         raise EyelibError(
             f"Can't get the pretrained weights '{name}' ({type(error).__name__}). Connect to "
-            f"huggingface.co and try again. Or run `hf download {repository} {WEIGHTS_FILE}` on a "
-            "machine that can, and copy its Hugging Face cache (HF_HOME) here."
+            f"huggingface.co and try again. Or run `hf download {repository} {WEIGHTS_FILE} "
+            f"--revision {revision}` on a machine that can, and copy its cache (HF_HOME) here."
         ) from error
+
+
+def _load_checkpoint(network: nn.Module, path: str, name: str) -> None:
+    """The file must fill the whole network. Beside that it may hold a head or a decoder."""
+    try:
+        weights = timm.models.load_state_dict(path, weights_only=True)
+        # The family's own function renames other code's layers, and resizes positions.
+        if adapt := getattr(sys.modules[type(network).__module__], "checkpoint_filter_fn", None):
+            weights = adapt(weights, network)
+        missing, extra = network.load_state_dict(weights, strict=False)
+    except Exception as error:  # each format's reader has errors of its own
+        raise EyelibError(
+            f"`checkpoint` ({path}) can't be read as plain weights for '{name}', and eyelib never "
+            f"unpickles code. Give a state dict, best as .safetensors. ({str(error)[:200]})"
+        ) from error
+    layers = {key.split(".")[0] for key in network.state_dict()} - {"head"}
+    if unmatched := missing + [key for key in extra if key.split(".")[0] in layers]:
+        raise EyelibError(
+            f"`checkpoint` ({path}) isn't for '{name}': {len(unmatched)} tensors don't match, such "
+            f"as {unmatched[0]}. Name the timm network that it was trained as."
+        )
 
 
 class Normalise(nn.Module):
@@ -77,7 +133,3 @@ class Normalise(nn.Module):
 
     def forward(self, images: Tensor) -> Tensor:
         return (images - self.mean) / self.std
-
-
-def _not_a_vit(name: str) -> str:
-    return f"'{name}' isn't one of timm's plain ViTs or DeiTs. Try 'vit_tiny_patch16_224'."

@@ -80,14 +80,14 @@ def deit_statements() -> Iterator[Claim]:
 
 
 def deit_gains(results: Path) -> Iterator[Claim]:
-    """That each part helps. The paper has no ablation, so it states no sizes."""
+    """The claims that each part of paper 1 helps. It has no ablation, so it states no sizes."""
     for part in ("the second scale", "weighted sampling", "distillation", "LoRA"):
         found = judge_gain(results, "parts", part, "macro_f1")
         yield f"A gain from {part}", "no figure", found, "Macro-F1 on OCTDL at 128 px"
 
 
 def deit_leads(results: Path, data: str = "OCTDL") -> Iterator[Claim]:
-    """Its lead in F1 over each baseline, on OCTDL or on Eye Disease."""
+    """Paper 1's lead in F1 over each baseline, on OCTDL or on Eye Disease."""
     study, f1 = "baselines" if data == "OCTDL" else "eye_baselines", TEST_SCORES[data]["f1"]
     for name, title in NAMES.items():
         lead = f1["proposed"] - f1[name]

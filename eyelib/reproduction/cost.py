@@ -9,8 +9,8 @@ import pandas as pd
 import torch
 
 from eyelib.devices import describe_hardware, pick_device
+from eyelib.experiments.two_view import TwoView
 from eyelib.experiments.two_view_settings import TwoViewSettings, two_view_settings
-from eyelib.experiments.two_view_task import build_model
 from eyelib.models.cost import TensorMemory, count_cost
 from eyelib.reproduction.studies import COST
 from eyelib.runs import write_table
@@ -36,7 +36,7 @@ def measure_costs(results: Path, size: str, device: str) -> str:
 
 
 def _costs(settings: TwoViewSettings, device: str) -> dict[str, float]:
-    model = build_model(settings, boxes=True)
+    model = TwoView(settings).build_model(classes=5, kinds=2)
     counted = count_cost(model, settings.image_size)
     eye = torch.rand(1, 2, 3, settings.image_size, settings.image_size).to(device)
     model.to(device)

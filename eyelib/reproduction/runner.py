@@ -14,11 +14,10 @@ from eyelib.data.groups import find_groups
 from eyelib.data.manifest import Manifest
 from eyelib.errors import EyelibError, bullet_list
 from eyelib.experiments.cohort import cohort_table
-from eyelib.experiments.federated_deit import train
+from eyelib.experiments.fitting import fit
 from eyelib.experiments.map_study import record_map_scores
-from eyelib.experiments.running import Trained
 from eyelib.experiments.settings import Settings
-from eyelib.experiments.two_view import train_two_view
+from eyelib.experiments.two_view import TrainedTwoView
 from eyelib.experiments.two_view_settings import TwoViewSettings
 from eyelib.recorded import add_fold, recorded_folds
 from eyelib.reproduction.cost import measure_costs
@@ -89,14 +88,9 @@ class Reproduction:
             return f"{name}, fold {fold}: recorded already"
         _refuse_other_folds(recorded, manifest, settings)
         folder = self.home / "runs" / "reproduce" / name / f"fold-{fold}"
-        trained: Trained
-        boxes, measure = None, "macro_f1"
-        if isinstance(settings, Settings):
-            trained = train(manifest, settings, folder)
-        else:
-            trained, measure = train_two_view(manifest, settings, folder), "kappa"
-            if manifest.boxes is not None:
-                boxes = box_outcomes(trained.found_boxes("test"), trained.true_boxes("test"))
+        trained, boxes = fit(manifest, settings, folder), None
+        if isinstance(trained, TrainedTwoView) and manifest.boxes is not None:
+            boxes = box_outcomes(trained.found_boxes("test"), trained.true_boxes("test"))
         if study.variants[variant].maps:
             record_map_scores(trained, manifest, recorded)
         run = load_run(folder)
@@ -106,6 +100,7 @@ class Reproduction:
         with _lock(recorded):
             if fold not in recorded_folds(recorded):
                 add_fold(recorded, run, boxes)
+        measure = "kappa" if trained.graded else "macro_f1"
         score = run.record["metrics"]["validation"][measure]
         return f"{name}, fold {fold}: validation {measure} {score or 0:.3f}"
 

@@ -3,9 +3,9 @@
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from eyelib.experiments.common_settings import VIT
-from eyelib.experiments.settings import BASELINE_NAMES, Settings, settings_for
+from eyelib.experiments.settings import VIT, Settings, settings_for
 from eyelib.experiments.two_view_settings import TwoViewSettings, two_view_settings
+from eyelib.models.baselines import BASELINES
 
 ALL_FOLDS = (0, 1, 2, 3, 4)
 COST = "cost/two_view.csv"  # the one study that trains nothing
@@ -81,7 +81,7 @@ def _baselines(dataset: str, study: str) -> Study:
     minutes = {"dinov2": 55, "vit_mae": 130, "swin": 130, "efficientformer": 45, "cvt": 45}
     rivals = {
         name: _searched(minutes.get(name, 11), baseline=name, federated=False, alpha=1)
-        for name in BASELINE_NAMES
+        for name in BASELINES
     }
     return Study(
         "Does paper 1's model beat ordinary networks?",

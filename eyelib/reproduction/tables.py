@@ -91,6 +91,6 @@ def _averaged(models: list[Outcomes]) -> Outcomes:
     if len(models) == 1:
         return models[0]
     tables = [model.predictions.set_index("id") for model in models]
-    chances = pd.concat(table.filter(regex="^p_") for table in tables).groupby("id").mean()
-    answers = chances.idxmax(axis=1).str.removeprefix("p_")
-    return Outcomes(tables[0].assign(**chances, predicted=answers).reset_index())
+    probs = pd.concat(table.filter(regex="^p_") for table in tables).groupby("id").mean()
+    answers = probs.idxmax(axis=1).str.removeprefix("p_")
+    return Outcomes(tables[0].assign(**probs, predicted=answers).reset_index())

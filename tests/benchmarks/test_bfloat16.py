@@ -2,11 +2,11 @@ import torch
 
 from benchmarks.bfloat16 import WideProducts
 from eyelib.devices import mixed_precision
-from eyelib.experiments.tasks import build_student
+from eyelib.experiments.federated_deit import FederatedDeiT
 
 
 def test_imitated_bfloat16_is_nearer_to_pytorchs_own_than_float32_is(smoke):
-    model = build_student(smoke, 7)
+    model = FederatedDeiT(smoke).build_model(7)
     images = torch.rand(2, 3, 64, 64, generator=torch.Generator().manual_seed(0))
 
     def tokens_and_gradient(precision):

@@ -4,12 +4,12 @@ import torch
 
 from benchmarks.plain_deit import PlainStudent
 from eyelib.devices import seeded
-from eyelib.experiments.tasks import build_student
+from eyelib.experiments.federated_deit import FederatedDeiT
 
 
 def test_the_plain_student_has_eyelibs_outputs_and_gradients(smoke):
     settings = smoke.but(blocks=None)
-    ours = build_student(settings, 7)
+    ours = FederatedDeiT(settings).build_model(7)
     with seeded(settings.seed):
         plain = PlainStudent(settings, 7).eval()
         images = torch.rand(2, 3, 64, 64)

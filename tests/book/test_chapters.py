@@ -42,6 +42,7 @@ def test_a_chapter_and_its_solutions_run_and_show_nothing_private(
 
     keeps = "out" in takes
     parameters = {"size": "smoke", "fold": 1, "seed": 2} | ({"out": "run"} if keeps else {})
+    parameters |= {"weight_decay": 0.02} if "dataset" in takes else {}  # which no chapter lists
     parameters["dataset"] = str(eye_clinic if path.stem[:2] in ("08", "09", "10") else clinic)
     parameters |= {"fundus_dataset": str(eye_clinic)} if "fundus_dataset" in takes else {}
     executed = papermill.execute_notebook(tmp_path / path.name, None, parameters, cwd=tmp_path)
@@ -55,6 +56,7 @@ def test_a_chapter_and_its_solutions_run_and_show_nothing_private(
         assert "Zebedee" not in (tmp_path / "run/run.json").read_text()
         settings = load_run(tmp_path / "run").record["settings"]
         assert (settings["size"], settings["fold"], settings["seed"]) == ("smoke", 1, 2)
+        assert settings["weight_decay"] == 0.02
 
 
 def test_chapter_12_explains_run_folders(

@@ -172,14 +172,14 @@ def test_the_two_view_model_predicts_its_grades_and_boxes_again(
         own = replace(own, table=own.table.drop(columns="disc").rename(columns={"macula": "image"}))
     if views == "two crops":
         own = replace(own.eyes, table=own.eyes.table.assign(disc_x=0.8, disc_y=0.45))
-    build = two_view.build_model
+    build = two_view.TwoView.build_model
 
     def eager(*arguments):  # so short a run would be sure of no box
         model = build(*arguments)
         model.box_head.presence.bias.data.fill_(4)
         return model
 
-    monkeypatch.setattr(two_view, "build_model", eager)
+    monkeypatch.setattr(two_view.TwoView, "build_model", eager)
     trained = two_view.train_two_view(own, smoke_two_view.but(rounds=1), tmp_path / "run")
     run = load_run(tmp_path / "run")
     assert run.record["input"]["views"] == views
@@ -206,6 +206,7 @@ def test_a_run_from_before_calibration_still_predicts_and_compares(phantom, smok
     train(phantom, smoke.but(alpha=1, rounds=1), tmp_path / "old")
     record = json.loads((tmp_path / "old/run.json").read_bytes())
     del record["input"], record["calibration"], record["settings"]["holdout_site"]
+    record["format_version"] = 1
     (tmp_path / "old/run.json").write_text(json.dumps(record))
     (tmp_path / "old/cohort.csv").unlink()
     run = load_run(tmp_path / "old")

@@ -49,6 +49,8 @@ def edit_record(folder, change):
 
 
 def as_0_6_wrote_it(record):
+    record["format_version"] = 1
+    del record["reference"], record["trunks"]
     del record["checksums"]
     for later in ("image_kinds", "patients", "reading"):
         del record["input"][later]

@@ -8,14 +8,16 @@ import pandas as pd
 import pytest
 from PIL import Image
 
+import eyelib
 from benchmarks.checks import ALTERATIONS, on_a_page
+from eyelib import runs
 from eyelib.data.catalogue import load_dataset
 from eyelib.data.groups import duplicate_pairs, find_groups
 from eyelib.data.images import open_image
 from eyelib.data.manifest import Manifest
 from eyelib.data.splits import reunited
 from eyelib.errors import EyelibError
-from eyelib.experiments import running
+from eyelib.experiments import records
 from eyelib.experiments.cohort import cohort_table
 from eyelib.experiments.federated_deit import train
 from eyelib.experiments.reopen import open_run
@@ -85,7 +87,10 @@ def test_in_a_public_set_an_altered_copy_moves_only_its_own_group(phantom, smoke
     assert (after.groupby("group")[["fold", "part"]].nunique() == 1).all(axis=None)
     # A run that began before such copies were linked opens, and goes on, with its own split.
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(running, "cohort_table", partial(cohort_table, altered=False))
+        unlinked = find_groups(linked, altered=False)
+        patch.setattr(records, "cohort_table", partial(cohort_table, groups=unlinked))
+        patch.setattr(runs, "FORMAT_VERSION", 1)
+        patch.setattr(eyelib, "__version__", "0.6.0")
         earlier = train(linked, smoke.but(alpha=1), tmp_path / "run").cohort
     assert not earlier.equals(after)
     assert train(linked, smoke.but(alpha=1), tmp_path / "run").cohort.equals(earlier)

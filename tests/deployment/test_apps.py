@@ -57,8 +57,15 @@ def own(clinic):
     return manifest
 
 
-def test_a_broken_run_resumes_to_the_simulations_weights_and_sends_nothing_private(own, tmp_path):
-    stage = set_stage(tmp_path, own, "smoke", {"precision": "float32"})
+@pytest.mark.parametrize(
+    "named",
+    [{"strategy": "fedadam"}, {"strategy": "fedprox", "loss": "focal"}, {"strategy": "exact_lora"}],
+    ids=str,
+)
+def test_a_broken_run_resumes_to_the_simulations_weights_and_sends_nothing_private(
+    own, tmp_path, named
+):
+    stage = set_stage(tmp_path, own, "smoke", {"precision": "float32", **named})
     for table in tmp_path.glob(f"*/{TABLE}"):
         rows = pd.read_csv(table, dtype=str, na_filter=False)
         rows.assign(patient="Zebedee" + rows["patient"]).to_csv(table, index=False)

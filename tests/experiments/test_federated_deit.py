@@ -4,13 +4,16 @@ import numpy as np
 import pytest
 import torch
 
+from eyelib.data import transforms
+from eyelib.data.images import load_images
 from eyelib.data.manifest import Manifest
 from eyelib.data.transforms import to_tensor
-from eyelib.experiments import tasks
+from eyelib.experiments import federated_deit, teaching
 from eyelib.experiments.cohort import cohort_table, rows_of
-from eyelib.experiments.federated_deit import fit_teacher, train
+from eyelib.experiments.federated_deit import FederatedDeiT, fit_teacher, train
 from eyelib.experiments.settings import settings_for
 from eyelib.experiments.two_view_settings import two_view_settings
+from eyelib.runs import RunWriter
 from eyelib.training import probabilities
 
 ACCELERATORS = [
@@ -57,21 +60,20 @@ def test_the_order_of_rows_does_not_move_the_split(phantom, smoke, trained):
 
 
 def test_test_images_have_no_effect_on_training(same_bits, phantom, smoke, trained, monkeypatch):
-    load = tasks.load_images
-
     def with_test_images_inverted(manifest, size):
-        images, rows = np.array(load(manifest, size)), rows_of(trained.cohort, "test")
+        images, rows = np.array(load_images(manifest, size)), rows_of(trained.cohort, "test")
         images[rows] = 255 - images[rows]
         return images
 
-    monkeypatch.setattr(tasks, "load_images", with_test_images_inverted)
+    for module in (federated_deit, teaching):
+        monkeypatch.setattr(module, "load_images", with_test_images_inverted)
     other = train(phantom, smoke)
     assert same_bits(other, trained)
     assert other.scores("test") != trained.scores("test")
 
 
 def test_frozen_weights_stay_frozen_and_the_others_move(phantom, smoke, trained):
-    before = dict(tasks.build_student(smoke, len(phantom.classes)).named_parameters())
+    before = dict(FederatedDeiT(smoke).build_model(len(phantom.classes)).named_parameters())
     for name, weights in trained.model.named_parameters():
         assert torch.equal(weights, before[name]) != weights.requires_grad, name
 
@@ -97,7 +99,7 @@ def test_the_cached_teacher_is_the_live_one_but_for_augmentation(phantom, smoke,
 
     settings = smoke.but(teacher_image_size=64, precision="float32", alpha=0, rounds=1)
     assert gap(settings) > 1e-5
-    monkeypatch.setattr(tasks, "augment", lambda images, degrees: images)
+    monkeypatch.setattr(transforms, "augment", lambda images, degrees: images)
     assert gap(settings) < 1e-6
 
 
@@ -113,8 +115,8 @@ def test_the_teacher_describes_the_test_fold_only_when_asked(phantom, smoke, mon
     teacher = fit_teacher(phantom, settings)
     test, described = rows_of(teacher.cohort, "test"), tmp_path.glob("features/*.cached")
     assert sum(len(np.load(piece)) for piece in described) == len(phantom) - len(test)
-    images = to_tensor(tasks.load_images(phantom, smoke.teacher_image_size)[test[::-1]])
-    expected = teacher.model(tasks.build_teacher(settings)(images))
+    images = to_tensor(load_images(phantom, smoke.teacher_image_size)[test[::-1]])
+    expected = teacher.model(teaching.build_teacher(settings)(images))
     torch.testing.assert_close(teacher.task.logits(test[::-1]), expected, atol=1e-4, rtol=0)
 
 
@@ -123,8 +125,8 @@ def test_reuse_repeats_no_round_and_never_serves_other_settings(
 ):
     assert same_bits(train(phantom, smoke, reuse=True), trained)
     assert not same_bits(train(phantom, smoke.but(seed=1), reuse=True), trained)
-    assert "reusing" not in capsys.readouterr().out
-    monkeypatch.setattr(tasks, "augment", None)  # any training step would now fail
+    assert "Reusing" not in capsys.readouterr().out
+    monkeypatch.setattr(RunWriter, "checkpoint", None)  # any round would now fail
     again = train(phantom, smoke, reuse=True)
     assert same_bits(again, trained)
     assert again.history.equals(trained.history)

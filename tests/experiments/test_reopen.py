@@ -5,7 +5,7 @@ from dataclasses import replace
 import pandas as pd
 import pytest
 
-from eyelib.book.chapter import add_two_views, start
+from eyelib.book.chapter import start
 from eyelib.errors import EyelibError
 from eyelib.experiments.federated_deit import train
 from eyelib.experiments.reopen import open_run
@@ -27,6 +27,10 @@ def edited(folder, destination, change):
     return destination
 
 
+def without(names):
+    return lambda record: [*map(record["settings"].pop, names), record.update(format_version=1)]
+
+
 def assert_predicts_as_recorded(trained, folder):
     recorded = pd.read_csv(folder / "predictions.csv").filter(like="p_")
     again = trained.predictions("test").filter(like="p_").reset_index(drop=True)
@@ -43,14 +47,14 @@ def test_a_run_from_a_gpu_opens_on_the_cpu_and_is_not_written_to(phantom, folder
 def test_a_two_view_run_opens(eyes, smoke_two_view, tmp_path):
     train_two_view(eyes, smoke_two_view, tmp_path)
     later = ("single_view", "only_network", "hold_out")
-    old = edited(tmp_path, tmp_path / "old", lambda record: [*map(record["settings"].pop, later)])
+    old = edited(tmp_path, tmp_path / "old", without(later))
     assert_predicts_as_recorded(open_run(tmp_path, eyes, "cpu"), tmp_path)
     assert_predicts_as_recorded(train_two_view(eyes, smoke_two_view, old), tmp_path)
 
 
 def test_a_folder_from_before_later_settings_opens_both_ways(phantom, smoke, folder, tmp_path):
     later = ("cache_teacher", "baseline", "trains", "encoder_rate", "label_smoothing")
-    old = edited(folder, tmp_path / "old", lambda record: [*map(record["settings"].pop, later)])
+    old = edited(folder, tmp_path / "old", without(later))
     assert_predicts_as_recorded(open_run(old, phantom, "cpu"), folder)
     assert_predicts_as_recorded(train(phantom, smoke.but(fold=2), old), folder)
     with pytest.raises(EyelibError, match="`cache_teacher`: True there, False here"):
@@ -71,9 +75,10 @@ def test_a_recorded_run_is_refused_for_its_lack_of_weights(phantom, repository):
 
 
 def test_a_chapter_refuses_a_run_in_the_wrong_place(folder):
+    usual = {"dataset": "auto", "size": "smoke"}
     with pytest.raises(EyelibError, match="Give it as `run`"):
-        add_two_views("auto", "smoke", str(folder))
-    with pytest.raises(EyelibError, match="Give only one"):
-        start("auto", "smoke", run=str(folder), out="elsewhere")
+        start(usual | {"fundus_dataset": "auto", "fundus_run": folder}, "idrid", prefix="fundus_")
+    with pytest.raises(EyelibError, match="leave `out` out"):
+        start(usual | {"run": folder, "out": "elsewhere"})
     with pytest.raises(EyelibError, match="`images` can't be 0"):
-        start("auto", "smoke", images=0)
+        start(usual | {"images": 0})

@@ -52,7 +52,8 @@ def test_the_default_rate_follows_the_sites_and_a_given_one_stands():
 @pytest.mark.parametrize(("kind", "section"), [(Settings, 0), (TwoViewSettings, 1)])
 def test_the_manual_gives_every_settings_true_default(repository, kind, section):
     page = (repository / "book/manual/parameters.md").read_text(encoding="utf-8")
-    page = page.split("## Chapters 8 to 10")[section]
+    common, *papers = page.split("## Paper ")
+    page = common + papers[section]
     for name, value in kind().model_dump(exclude={"size"}).items():
         shown = ",".join(map(str, value)) if isinstance(value, tuple) else value
         assert f"| `{name}` | `{shown}` |" in page

@@ -4,19 +4,20 @@ import numpy as np
 import pytest
 import torch
 
+from eyelib.box_losses import composite_loss
+from eyelib.data.batches import Targets
 from eyelib.data.catalogue import load_dataset
 from eyelib.data.transforms import to_tensor
 from eyelib.errors import EyelibError
-from eyelib.experiments import two_view
+from eyelib.experiments import fitting, two_view
 from eyelib.experiments.cohort import rows_of
-from eyelib.experiments.lower_cache import encoding
+from eyelib.experiments.frozen_cache import cached_early_layers
 from eyelib.experiments.mixing import Fitness, held_out_rows
-from eyelib.experiments.two_view import train_two_view
+from eyelib.experiments.two_view import TwoView, train_two_view
 from eyelib.experiments.two_view_settings import two_view_settings
-from eyelib.experiments.two_view_task import build_model, composite_loss
 from eyelib.models.mvcavit import Outputs
 from eyelib.models.pretrained import weights_file
-from eyelib.runs import RunWriter, load_run
+from eyelib.runs import load_run
 from eyelib.training import probabilities
 
 
@@ -81,7 +82,7 @@ def test_under_plain_fusion_the_swarm_leaves_a_view_of_noise(
 
 @pytest.mark.parametrize("moved", [[0.9, 0.5], [0.5, 0.9]], ids=["view weight", "cnn weight"])
 def test_each_mixing_weight_changes_both_losses(trained, moved):
-    fitness = Fitness(trained.task, trained.views, np.arange(2, 12), trained.settings)
+    fitness = Fitness(trained.task, np.arange(2, 12))
     even, other = (fitness.terms(torch.tensor(mix)) for mix in ([0.5, 0.5], moved))
     assert (even != other).tolist() == [True, True, False]  # the last is the penalty
 
@@ -116,17 +117,9 @@ def test_only_training_eyes_steer_adam_and_the_swarm(same_bits, eyes, m4, traine
 
 
 def test_a_stopped_run_resumes_on_a_cold_cache_to_the_same_bits(
-    same_bits, eyes, m4, trained, tmp_path, monkeypatch
+    same_bits, eyes, m4, trained, tmp_path, monkeypatch, interrupt
 ):
-    save = RunWriter.checkpoint
-
-    def save_and_stop(*arguments):
-        save(*arguments)
-        raise KeyboardInterrupt
-
-    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):  # noqa: PT012
-        patch.setattr(RunWriter, "checkpoint", save_and_stop)
-        train_two_view(eyes, m4, tmp_path / "run")
+    interrupt(train_two_view, eyes, m4, tmp_path / "run")
     monkeypatch.setenv("EYELIB_CACHE", str(tmp_path / "cache"))
     assert same_bits(train_two_view(eyes, m4, tmp_path / "run"), trained)
     run, reopened = load_run(tmp_path / "run"), train_two_view(eyes, m4, tmp_path / "run")
@@ -138,15 +131,22 @@ def test_a_stopped_run_resumes_on_a_cold_cache_to_the_same_bits(
 def test_the_cache_gives_the_models_own_features_and_is_keyed_by_its_weights(trained):
     images = to_tensor(trained.views.images[:3])
     for seed in (0, 1):  # random weights differ by seed
-        model = build_model(trained.settings.but(seed=seed), boxes=True).requires_grad_(False)
-        cached = encoding(model, trained.settings)(images)
+        model = (
+            TwoView(trained.settings.but(seed=seed)).build_model(5, kinds=2).requires_grad_(False)
+        )
+        with cached_early_layers(model):
+            cached = model.encode(images)
+        assert not torch.equal(cached.cnn, model.encode(images).cnn)  # it holds float16
         torch.testing.assert_close(cached, model.encode(images), atol=0.01, rtol=0)
 
 
 @pytest.mark.parametrize("trains", [None, "all"])
 def test_a_federation_trains_lora_and_leaves_no_statistics_behind(eyes, m4, trains, tmp_path):
     settings = m4.but(federated=True, trains=trains)
-    shared, fresh = train_two_view(eyes, settings, tmp_path), build_model(settings, boxes=True)
+    shared, fresh = (
+        train_two_view(eyes, settings, tmp_path),
+        TwoView(settings).build_model(5, kinds=2),
+    )
     sent, before = load_run(tmp_path).weights(), fresh.state_dict()
     assert any("lora_B" in name and weights.any() for name, weights in sent.items())
     assert any(".cnn." in name for name in sent) == (trains == "all")
@@ -180,18 +180,17 @@ def test_an_accelerator_repeats_itself_and_agrees_with_the_cpu(
     np.testing.assert_allclose(*(probabilities(one.task, rows) for one in (here, there)), atol=0.05)
 
 
-def test_equations_13_15_and_16_by_hand(smoke_two_view):
+def test_equations_13_15_and_16_by_hand():
     model = torch.nn.Linear(2, 1, bias=False)
     model.weight.data = torch.tensor([[3.0, 4.0]])
     outputs = Outputs(torch.tensor([[1.0, 3.0]]).log(), None)  # the second grade gets 3/4
-    settings = smoke_two_view.but(grade_weight=2, penalty_weight=0.01)
-    terms = composite_loss(model, outputs, torch.tensor([1]), [], settings)
+    terms = composite_loss(outputs, Targets(torch.tensor([1])), model.parameters(), (2, 1, 0.01))
     assert terms.tolist() == pytest.approx([-2 * np.log(0.75), 0, 0.01 * 25])
 
 
 @pytest.mark.parametrize(("kept", "other"), [("cnn", "vit"), ("vit", "cnn")])
 def test_with_one_network_the_other_changes_nothing(smoke_two_view, kept, other):
-    model = build_model(smoke_two_view.but(only_network=kept), boxes=False)
+    model = TwoView(smoke_two_view.but(only_network=kept)).build_model(5)
     torch.nn.init.normal_(model.grade_head.weight)
     features = model.encode(torch.rand(1, 2, 3, 64, 64))
 
@@ -225,7 +224,7 @@ def test_hold_out_trains_m3_on_the_eyes_that_m4_gives_to_adam(eyes, m4, monkeypa
     def note(learners, *rest):
         rows.append(learners["pool"].training_rows.tolist())
 
-    monkeypatch.setattr(two_view, "run_rounds", note)
+    monkeypatch.setattr(fitting, "run_rounds", note)
     for settings in (m4, m4.but(variant="m3", hold_out=True), m4.but(variant="m3")):
         train_two_view(eyes, settings)
     assert rows[0] == rows[1]

@@ -11,12 +11,12 @@ from torch.nn.functional import cross_entropy
 
 from eyelib.devices import seeded
 from eyelib.errors import EyelibError
-from eyelib.experiments.tasks import build_student
-from eyelib.experiments.two_view_task import build_model
+from eyelib.experiments.federated_deit import FederatedDeiT
+from eyelib.experiments.two_view import TwoView
 from eyelib.explain.attention import cross_attention, rollout
 from eyelib.explain.gradcam import grad_cam, rectified
-from eyelib.explain.watching import logits_of
 from eyelib.models.lora import merge_lora
+from eyelib.models.outputs import predict_logits
 
 SCANS = torch.rand(3, 3, 64, 64, generator=torch.Generator().manual_seed(0))
 EYES = torch.rand(3, 2, 3, 64, 64, generator=torch.Generator().manual_seed(0))
@@ -34,12 +34,12 @@ def stirred(model):
 
 @pytest.fixture
 def student(smoke):
-    return stirred(build_student(smoke, 4))
+    return stirred(FederatedDeiT(smoke).build_model(4))
 
 
 @pytest.fixture
 def two_view(smoke_two_view):
-    return stirred(build_model(smoke_two_view, boxes=True))
+    return stirred(TwoView(smoke_two_view).build_model(5, kinds=2))
 
 
 def plant(image, row, column):
@@ -58,7 +58,7 @@ def taught(model, shape):
             for item in images[1::2]:
                 views = item.view(-1, 3, 64, 64)
                 plant(views[random.integers(len(views))], *random.integers(2, size=2))
-            cross_entropy(logits_of(model, images), labels).backward()
+            cross_entropy(predict_logits(model, images), labels).backward()
             adam.step()
             adam.zero_grad()
     return model
@@ -70,7 +70,10 @@ def peak(heat):
 
 
 def test_a_map_peaks_on_a_planted_lesion_at_both_scales(smoke):
-    model, scans = taught(build_student(smoke, 2), (3, 64, 64)), 0.4 * SCANS[[0, 1, 2, 0]]
+    model, scans = (
+        taught(FederatedDeiT(smoke).build_model(2), (3, 64, 64)),
+        0.4 * SCANS[[0, 1, 2, 0]],
+    )
     for scan, quarter in zip(scans, QUARTERS, strict=True):
         plant(scan, *quarter)
     maps = grad_cam(model, scans)
@@ -82,7 +85,7 @@ def test_a_map_peaks_on_a_planted_lesion_at_both_scales(smoke):
 @pytest.mark.parametrize("shared", [True, False])
 def test_a_map_peaks_on_a_planted_lesion_in_the_right_view(smoke_two_view, shared):
     settings = smoke_two_view.but(share_encoders=shared, halve_for_vit=False)
-    model = taught(build_model(settings, boxes=False), (2, 3, 64, 64))
+    model = taught(TwoView(settings).build_model(5), (2, 3, 64, 64))
     places = [(view, *quarter) for view in (0, 1) for quarter in QUARTERS]
     eyes = 0.4 * EYES[np.arange(len(places)) % 3]
     for eye, (view, *quarter) in zip(eyes, places, strict=True):
@@ -100,7 +103,7 @@ def by_the_package(model, images, layer, reshape=None):
             self.inner = model
 
         def forward(self, batch):
-            return logits_of(
+            return predict_logits(
                 model,
                 batch if batch.shape == images.shape else batch[:, None].expand(-1, 2, -1, -1, -1),
             )
@@ -124,7 +127,7 @@ def test_on_raw_tokens_the_map_is_grad_cams_own(student, name, cells, side):
 
 
 def test_the_cnns_map_is_grad_cams_own_and_m1_has_none_for_the_disc(smoke_two_view):
-    model = stirred(build_model(smoke_two_view.but(variant="m1"), boxes=False))
+    model = stirred(TwoView(smoke_two_view.but(variant="m1")).build_model(5))
     ours = grad_cam(model, EYES, 1)["CNN"]
     theirs = by_the_package(model, EYES, model.encoders[0].patterns)
     macula = ours[:, 0] - ours[:, 0].min(axis=(1, 2), keepdims=True)  # the blank disc is its zero
@@ -169,7 +172,7 @@ def test_rollout_is_the_product_of_timms_attention(student):
 
 def test_rollout_follows_each_view_through_the_vit(two_view):
     ours, encoder = rollout(two_view, EYES)["ViT"], two_view.encoders[0]
-    product = timms_rollout(encoder.vit.blocks, lambda: encoder.lower(EYES.flatten(0, 1)))
+    product = timms_rollout(encoder.vit.blocks, lambda: encoder.forward_early(EYES.flatten(0, 1)))
     flow = product[:, 1:, 1:].mean(dim=1).reshape(3, 2, 4)
     np.testing.assert_allclose(ours.reshape(3, -1), unit(flow, 2), atol=2e-3)
 
@@ -195,7 +198,7 @@ def test_cross_attention_is_the_row_of_the_chosen_point(two_view, view, asking):
 def subject(request, student, smoke_two_view):
     if request.param == "student":
         return student, SCANS
-    return stirred(build_model(smoke_two_view.but(rank=2), boxes=True)), EYES
+    return stirred(TwoView(smoke_two_view.but(rank=2)).build_model(5, kinds=2)), EYES
 
 
 @pytest.mark.parametrize("method", [grad_cam, rollout])
@@ -231,7 +234,7 @@ def test_the_model_is_left_as_it_was_found(subject, method):
 
 @pytest.mark.parametrize(("size", "patches"), [(96, (16, 32)), (64, (16,)), (48, (8, 16, 24))])
 def test_any_size_of_model_maps_any_size_of_image(smoke, size, patches):
-    model = stirred(build_student(smoke.but(image_size=size, patch_sizes=patches), 4))
+    model = stirred(FederatedDeiT(smoke.but(image_size=size, patch_sizes=patches)).build_model(4))
     for method in (grad_cam, rollout):
         maps = method(model, SCANS[0, :, :25])
         assert len(maps) == len(patches) + (len(patches) > 1)
@@ -239,7 +242,7 @@ def test_any_size_of_model_maps_any_size_of_image(smoke, size, patches):
 
 
 def test_a_constant_map_is_an_error(smoke):
-    untrained = build_student(smoke, 4)
+    untrained = FederatedDeiT(smoke).build_model(4)
     with pytest.raises(EyelibError, match=r"constant for image\(s\) \[0, 1, 2\].*Train"):
         grad_cam(untrained, SCANS)
     assert not grad_cam(untrained, SCANS, allow_constant=True)["combined"].any()
@@ -261,7 +264,7 @@ def test_other_bad_input_is_named(student, two_view, smoke_two_view):
     with pytest.raises(EyelibError, match="`view` can't be"):
         cross_attention(two_view, EYES, (0, 0), "left")
     with pytest.raises(EyelibError, match="no cross-attention"):
-        cross_attention(build_model(smoke_two_view.but(variant="m2"), False), EYES, (0, 0))
+        cross_attention(TwoView(smoke_two_view.but(variant="m2")).build_model(5), EYES, (0, 0))
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA")

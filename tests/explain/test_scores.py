@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import torch
 
-from eyelib.experiments.tasks import build_student
+from eyelib.experiments.federated_deit import FederatedDeiT
 from eyelib.explain.scores import (
     centred_blob,
     delete,
@@ -42,7 +42,7 @@ def test_deletion_takes_the_hottest_pixels_and_scatters_ties():
 
 
 def test_deleting_what_a_model_reads_lowers_its_answer(smoke):
-    model = build_student(smoke, 2)
+    model = FederatedDeiT(smoke).build_model(2)
     model.predict = lambda x: torch.stack([x[:, 0, :8, :8].mean((1, 2)) * 9, x[:, 0, 0, 0] * 0], 1)
     image, right = torch.zeros(1, 3, 64, 64), np.zeros((1, 64, 64))
     image[..., :8, :8] = right[..., :8, :8] = 1
@@ -53,7 +53,7 @@ def test_deleting_what_a_model_reads_lowers_its_answer(smoke):
 
 @pytest.mark.parametrize("head_only", [True, False])
 def test_shuffling_moves_a_copys_weights_and_keeps_their_values(smoke, head_only):
-    model = build_student(smoke, 7)
+    model = FederatedDeiT(smoke).build_model(7)
     torch.nn.init.normal_(model.heads.class_head.weight)
     other = shuffled(model, head_only, 0)
     for name, moved in [("heads.class_head.weight", True), ("scales.0.kernel", not head_only)]:

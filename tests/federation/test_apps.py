@@ -24,7 +24,7 @@ def sites(linear_task):
 
 @pytest.fixture
 def progress(sites):
-    return Progress(3, 3, trainable_weights(sites["north"].task.model))
+    return Progress(3, trainable_weights(sites["north"].task.model))
 
 
 def test_algorithm_1_by_hand(sites, progress):
@@ -68,12 +68,12 @@ def test_only_trainable_weights_and_counts_travel_and_are_counted(sites, progres
 def test_a_site_that_fails_is_named_and_its_round_is_not_kept(sites, progress):
     task = sites["south"].task
 
-    def loss(rows):
+    def criterion(*given):
         if progress.history:
             raise OSError("disk gone")
-        return task.loss(rows)
+        return task.criterion(*given)
 
-    sites["south"] = replace(sites["south"], task=replace(task, loss=loss))
+    sites["south"] = replace(sites["south"], task=replace(task, criterion=criterion))
     with pytest.raises(SiteError, match=r"Round 2 stopped: south failed \(OSError: disk gone\)"):
         train_federated(sites, progress, lambda: None)
     assert len(progress.history) == 1

@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 import torch
 
+from eyelib.errors import EyelibError
 from eyelib.experiments.federated_deit import train, untrained_student
 from eyelib.experiments.reopen import open_run
-from eyelib.experiments.settings import BASELINE_NAMES
 from eyelib.models.baselines import BASELINES
 from eyelib.training import Learner, Recipe, trainable_weights
 
@@ -22,7 +22,7 @@ def stepped(phantom, settings):
     return changed
 
 
-@pytest.mark.parametrize("name", sorted({*BASELINE_NAMES, *BASELINES}))
+@pytest.mark.parametrize("name", BASELINES)
 def test_each_baseline_builds_and_its_encoder_learns(phantom, smoke, name):
     changed = stepped(phantom, smoke.but(baseline=name))
     encoder = [key for key in changed if key.startswith("encoder")]
@@ -30,10 +30,19 @@ def test_each_baseline_builds_and_its_encoder_learns(phantom, smoke, name):
     assert all(("lora_" in key) == BASELINES[name].lora for key in encoder)
 
 
-def test_dinov2s_positions_are_saved_but_dont_learn(phantom, smoke):
-    settings, positions = smoke.but(baseline="dinov2"), "encoder.embeddings.position_embeddings"
-    assert positions in trainable_weights(untrained_student(phantom, settings).model)
-    assert positions not in stepped(phantom, settings)
+@pytest.mark.parametrize("name", ["test_efficientnet", "test_convnext", "test_vit.r160_in1k"])
+def test_any_timm_network_is_a_baseline(phantom, smoke, name):
+    changed = stepped(phantom, smoke.but(baseline=name))
+    assert {"lora_" in key for key in changed if "encoder" in key} == {"vit" in name}
+    assert stepped(phantom, smoke.but(baseline=name, trains="heads")) == {
+        "heads.weight",
+        "heads.bias",
+    }
+
+
+def test_an_unknown_baseline_is_refused(phantom, smoke):
+    with pytest.raises(EyelibError, match="Did you mean 'resnet'"):
+        train(phantom, smoke.but(baseline="resnett"))
 
 
 def test_the_student_can_train_its_heads_alone_or_everything(phantom, smoke):
@@ -50,7 +59,7 @@ def test_a_baseline_reopens(phantom, smoke, tmp_path):
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA")
-@pytest.mark.parametrize("name", BASELINE_NAMES)
+@pytest.mark.parametrize("name", BASELINES)
 def test_each_baseline_learns_on_cuda(phantom, smoke, name):
     """There, PyTorch refuses any step that it can't repeat bit for bit."""
     assert stepped(phantom, smoke.but(baseline=name, device="cuda"))

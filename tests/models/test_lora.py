@@ -3,7 +3,7 @@ import torch
 
 from eyelib.devices import seeded
 from eyelib.errors import EyelibError
-from eyelib.experiments.tasks import build_student
+from eyelib.experiments.federated_deit import FederatedDeiT
 from eyelib.models.lora import add_lora, lora_factors, merge_lora
 
 IMAGES = torch.rand(2, 3, 64, 64, generator=torch.Generator().manual_seed(0))
@@ -11,13 +11,13 @@ IMAGES = torch.rand(2, 3, 64, 64, generator=torch.Generator().manual_seed(0))
 
 @pytest.fixture
 def plain(smoke):
-    return build_student(smoke.but(rank=0), 7)
+    return FederatedDeiT(smoke.but(rank=0)).build_model(7)
 
 
 @pytest.fixture
 def adapted(smoke):
     """A student whose B matrices are no longer zero, as after training."""
-    model = build_student(smoke.but(rank=4), 7)
+    model = FederatedDeiT(smoke.but(rank=4)).build_model(7)
     with seeded(1):
         for name, weights in model.named_parameters():
             if "lora_B" in name:
@@ -26,7 +26,9 @@ def adapted(smoke):
 
 
 def test_new_lora_changes_nothing(smoke, plain):
-    torch.testing.assert_close(build_student(smoke, 7).encode(IMAGES), plain.encode(IMAGES))
+    torch.testing.assert_close(
+        FederatedDeiT(smoke).build_model(7).encode(IMAGES), plain.encode(IMAGES)
+    )
 
 
 def test_equations_9_to_13_by_hand(plain, adapted):

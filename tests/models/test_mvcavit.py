@@ -2,8 +2,9 @@ import pytest
 import torch
 from torch.nn.functional import scaled_dot_product_attention
 
+from eyelib.errors import EyelibError
+from eyelib.experiments.two_view import TwoView
 from eyelib.experiments.two_view_settings import two_view_settings
-from eyelib.experiments.two_view_task import build_model
 from eyelib.models.cost import TensorMemory, count_cost
 from eyelib.models.mvcavit import CrossAttention
 
@@ -12,7 +13,7 @@ EYES = torch.rand(3, 2, 3, 64, 64, generator=torch.Generator().manual_seed(0))
 
 def stirred(settings):
     """Some layers start at zero, which would hide what reaches them."""
-    model, random = build_model(settings, boxes=True), torch.Generator().manual_seed(0)
+    model, random = TwoView(settings).build_model(5, kinds=2), torch.Generator().manual_seed(0)
     for weights in model.requires_grad_(False).parameters():
         if not weights.any():
             weights.normal_(0, 0.1, generator=random)
@@ -25,12 +26,22 @@ def test_cross_attention_is_torchs_own_with_a_residual():
     torch.testing.assert_close(layer(own, other), own + asked)
 
 
-def test_the_encoders_two_halves_are_timms_network(smoke_two_view):
-    encoder = stirred(smoke_two_view.but(cnn_stages=4)).encoders[0]
+@pytest.mark.parametrize(
+    "cnn", ["test_resnet", "test_efficientnet", "test_convnext", "regnety_002"]
+)
+def test_the_encoders_two_halves_are_timms_network(smoke_two_view, cnn):
+    encoder = stirred(smoke_two_view.but(cnn=cnn, cnn_stages=4)).encoders[0]
     caught = []
     encoder.patterns.register_forward_pre_hook(lambda _, inputs: caught.append(inputs[0]))
-    encoder.upper(encoder.lower(EYES[:, 0]))
-    torch.testing.assert_close(caught[0], encoder.cnn.forward_features(encoder.for_cnn(EYES[:, 0])))
+    encoder(EYES[:, 0])
+    timms = encoder.cnn.forward_intermediates(encoder.for_cnn(EYES[:, 0]), intermediates_only=True)
+    torch.testing.assert_close(caught[0], timms[-1], atol=1e-4, rtol=1e-4)
+
+
+@pytest.mark.parametrize("cnn", ["test_vit", "hrnet_w18_small", "test_resnet.nope"])
+def test_a_cnn_that_is_no_chain_of_stages_is_refused(smoke_two_view, cnn):
+    with pytest.raises(EyelibError, match=cnn):
+        stirred(smoke_two_view.but(cnn=cnn))
 
 
 @pytest.mark.parametrize("variant", ["m1", "m2", "m3", "m4"])
@@ -57,7 +68,7 @@ def test_an_eye_is_graded_alike_in_any_batch_even_while_training(smoke_two_view,
 
 
 def test_the_cost_matches_the_networks_published_sizes():
-    cost = count_cost(build_model(two_view_settings("paper", pretrained=False), False), 224)
+    cost = count_cost(TwoView(two_view_settings("paper", pretrained=False)).build_model(5), 224)
     # timm lists 11.2 and 5.5 million without their heads, and 1.82 and 1.26 G multiplications.
     assert cost["million parameters"] == pytest.approx(2 * (11.2 + 5.5), rel=0.03)
     assert cost["GFLOPs for an eye"] == pytest.approx(2 * 2 * (1.82 + 1.26), rel=0.03)

@@ -212,5 +212,5 @@ def read_stated(path: Path, kind: type[Stated]) -> Stated:
                 reason = 'It needs quotes around it, as in "{patient}_{n}"'
             elif found["type"] == "model_type":
                 reason = "It needs lines of `key: value`, with a space after the colon"
-            faults.append(f"`{key}`: " * bool(key) + reason.removeprefix("Value error, "))
+            faults.append((f"`{key}`: " if key else "") + reason.removeprefix("Value error, "))
         raise EyelibError(f"Mend {path}:{bullet_list(faults)}") from None

@@ -11,10 +11,9 @@ from eyelib.data.images import decoding_key
 from eyelib.data.manifest import Manifest
 from eyelib.data.own.description import Description
 from eyelib.data.own.patients import eye_marks
-from eyelib.data.own.view_pairs import FAULTS, VIEWS_VERSION, view_fault
+from eyelib.data.own.view_pairs import FAULTS, view_fault
 from eyelib.data.problems import Problem
-from eyelib.data.survey import survey, usual_kinds
-from eyelib.storage import digest
+from eyelib.data.survey import glance, survey, usual_kinds
 
 SOME_PHOTOGRAPHS = 0.1  # the share of images that makes an unstated modality matter
 # The share of each verdict in a sound table: somewhat over that in DeepDRiD as published
@@ -104,7 +103,7 @@ def _of_pairs(manifest: Manifest, seen: np.ndarray) -> dict[str, list[tuple[str,
     def judge() -> np.ndarray:
         return np.array([view_fault(*seen["grey"][pair]) or "" for pair in rows.to_numpy()])
 
-    key = digest("views", VIEWS_VERSION, rows.to_csv(), *decoding_key(manifest))
+    key = decoding_key(manifest, glance, view_fault, rows.to_csv())
     verdicts = cached_array("duplicates", key, judge, manifest.owner)
     table = manifest.table.assign(files=manifest.table["macula"] + " and " + manifest.table["disc"])
     judged = (table["macula"] != table["disc"]) & (seen["kind"][rows] == "fundus").all(axis=1)

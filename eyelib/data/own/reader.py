@@ -97,7 +97,7 @@ def _read(path: Path, source: Path, stated: Description) -> Manifest:
         source=path,
         reading=stated.to_remember(),
     )
-    version = digest(*decoding_key(manifest), manifest.table[views].to_csv())
+    version = digest(decoding_key(manifest), manifest.table[views].to_csv())
     forget_earlier(path, version, manifest.photographs.checksums)
     readable = _without_unreadable(manifest, problems)
     groups = find_groups(readable) if len(readable) else None

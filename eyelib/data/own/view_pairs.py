@@ -9,8 +9,6 @@ import numpy as np
 
 from eyelib.data.copies import SIDE
 
-# Part of the cache key: raise it whenever `view_fault` changes.
-VIEWS_VERSION = "1"
 FAULTS = {
     "same picture": "the two views show the same field",
     "swapped": "the views seem swapped: the optic disc is central in `macula`, and not in `disc`",

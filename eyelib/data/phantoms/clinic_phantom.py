@@ -6,7 +6,7 @@ import pandas as pd
 
 from eyelib.cache import cached_drawings
 from eyelib.data.manifest import Manifest
-from eyelib.storage import digest
+from eyelib.fingerprint import fingerprint
 
 CLINICS = {"scanner A": "North", "scanner B": "Harbour", "scanner C": "Valley"}
 DIAGNOSES = {"AMD": "AMD", "DME": "oedema", "NO": "healthy", "RAO": "ungradable"}
@@ -20,7 +20,7 @@ columns: {image: File, label: Diagnosis, site: Clinic}
 
 def clinic_phantom(phantom: Manifest) -> Path:
     """Write the example into the cache, and return the path of its table."""
-    key = digest(Path(__file__).read_bytes(), phantom.fingerprint)
+    key = fingerprint(clinic_phantom, phantom.fingerprint)
     scans = phantom.table
     place = scans.groupby("label")["patient"].rank(method="dense")
     scans = scans[scans["label"].isin(DIAGNOSES) & (place <= MOST_PATIENTS)]

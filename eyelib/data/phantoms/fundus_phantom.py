@@ -3,7 +3,6 @@
 import io
 from collections.abc import Callable
 from functools import lru_cache, partial
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -12,10 +11,9 @@ from PIL import Image, ImageDraw
 from eyelib.cache import cached_drawings
 from eyelib.data.boxes import EDGES, mirrored
 from eyelib.data.manifest import Manifest
-from eyelib.data.phantoms import fundus_drawing
 from eyelib.data.phantoms.fundus_drawing import SHIFT, Lesion, draw_eye, place_lesions
 from eyelib.data.public.grade_tables import GRADES
-from eyelib.storage import digest
+from eyelib.fingerprint import fingerprint
 
 GRADE_CYCLE = [0, 2, 3, 0, 1, 4, 0, 2, 0, 3, 1, 0, 2, 4]  # of patients, in turn
 UNANNOTATED_ONE_IN, WHITE_ONE_IN, LETTERED_ONE_IN = 19, 23, 8
@@ -23,7 +21,6 @@ UNANNOTATED_ONE_IN, WHITE_ONE_IN, LETTERED_ONE_IN = 19, 23, 8
 
 def fundus_phantom(patients: int = 200) -> Manifest:
     """Draw both eyes of `patients` patients into the cache."""
-    code = [Path(source).read_bytes() for source in (__file__, fundus_drawing.__file__)]
     eyes, boxes = [], []
     drawings: dict[str, Callable[[], bytes]] = {}
     for number in range(2 * patients):
@@ -39,7 +36,7 @@ def fundus_phantom(patients: int = 200) -> Manifest:
     columns = ["macula", "disc", "label", "patient", "annotated", "disc_shift"]
     table = pd.DataFrame(eyes, columns=columns)
     marks = pd.DataFrame(boxes, columns=["id", "kind", *EDGES])
-    root = cached_drawings(digest(*code), drawings)
+    root = cached_drawings(fingerprint(fundus_phantom), drawings)
     return Manifest("fundus_phantom", root, table, True, marks, grades=tuple(GRADES))
 
 

@@ -9,7 +9,7 @@ from PIL import Image, ImageDraw
 from eyelib.cache import cached_drawings
 from eyelib.data.images import open_image
 from eyelib.data.manifest import Manifest
-from eyelib.storage import digest
+from eyelib.fingerprint import fingerprint
 
 MARK = (0.02, 0.03, 0.11, 0.22)  # left, top, right and bottom, as shares of the scan
 
@@ -24,7 +24,7 @@ def with_mark(scan: Image.Image) -> Image.Image:
 
 def marked_phantom(phantom: Manifest, label: str) -> Manifest:
     """`phantom`, copied into the cache with the mark on every scan of the class `label`."""
-    key = digest(Path(__file__).read_bytes(), phantom.fingerprint, label)
+    key = fingerprint(marked_phantom, phantom.fingerprint, label)
     drawings = {
         name: partial(_marked_file, path) if own == label else path.read_bytes
         for name, own, path in zip(phantom.ids, phantom.table["label"], phantom.paths, strict=True)

@@ -2,7 +2,6 @@
 
 import io
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -11,9 +10,8 @@ from PIL import Image
 
 from eyelib.cache import cached_drawings
 from eyelib.data.manifest import Manifest
-from eyelib.data.phantoms import oct_drawing
 from eyelib.data.phantoms.oct_drawing import Scanner, draw_scan, lesion_mask
-from eyelib.storage import digest
+from eyelib.fingerprint import fingerprint
 
 SHARES = {"AMD": 0.42, "DME": 0.1, "ERM": 0.1, "NO": 0.2, "RAO": 0.04, "RVO": 0.08, "VID": 0.06}
 SCANNERS = {
@@ -27,9 +25,8 @@ REGISTERED_TWICE = 0.04  # the share of patients with a scan filed again under a
 def oct_phantom(patients: int = 400, seed: int = 0) -> Manifest:
     """Draw about `patients` patients into the cache. The column `copy_of` names planted copies."""
     table = _plan(patients, seed)
-    code = [Path(source).read_bytes() for source in (__file__, oct_drawing.__file__)]
     drawings = {scan["image"]: partial(_as_filed, scan) for scan in table.to_dict("records")}
-    root = cached_drawings(digest(*code, str(patients), str(seed)), drawings)
+    root = cached_drawings(fingerprint(oct_phantom, patients, seed), drawings)
     drawn = table.set_index("image")[["label", "anatomy", "number"]]
     listed = table[["image", "label", "patient", "site", "copy_of"]]
     return Manifest("phantom", root, listed, outline=partial(_outline, drawn))

@@ -16,7 +16,7 @@ LEFT_OUT = {"56", "77", "164", "167"}
 
 
 def read_deepdrid(folder: Path) -> Manifest:
-    """Both published parts together. In a file's name, 1 is the disc's view and 2 the macula's."""
+    """DeepDRiD's two published parts as one. In a name, 1 is the disc's view and 2 the macula's."""
     root = locate(folder, "regular_fundus_images")
     eyes = []
     for part in PARTS:

@@ -13,7 +13,7 @@ COLUMNS = {"Macula": "macula", "Optic disc": "disc", "Grade": "label"}
 
 
 def read_drtid(folder: Path) -> Manifest:
-    """Both published parts together. Its `ID` names an eye, so there are no patient ids."""
+    """DRTiD's two published parts as one. Its `ID` names an eye, so there are no patient ids."""
     root = locate(folder, "Original Images")
     tables = root.parent / "Ground Truths" / "DR_grade"
     eyes = pd.concat(read_table(tables / name, list(COLUMNS)) for name in TABLES)

@@ -2,7 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from eyelib.intervals import mean_interval
+from eyelib.resampling import mean_interval
 
 VALUES = pd.Series(np.random.default_rng(0).normal(size=200))
 
