@@ -48,6 +48,8 @@ def start(
     yield to the reader's. It `shows` some even where the run ignores them, and it can only be
     taught `without` some others.
     """
+    if not isinstance(namespace, dict):
+        raise EyelibError("`start` takes `globals()`. `eyelib init` copies today's notebooks.")
     given = _parameters(namespace, real, prefix)
     dataset, size, show = given["dataset"], given["size"], given.get("show_images", False)
     changes = {n: v for n, v in given.items() if n not in OPTIONS and v is not None}

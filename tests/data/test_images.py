@@ -160,7 +160,7 @@ def test_images_are_decoded_once_and_again_when_a_file_changes(draw, monkeypatch
     root = draw("a/1.png", "b/1.png")
     first = np.array(load_images(load_dataset(root), 16))
     with monkeypatch.context() as patch:
-        patch.setattr(images, "open_image", lambda *_: pytest.fail("decoded twice"))
+        patch.setattr(images, "in_threads", lambda *_: pytest.fail("decoded twice"))
         assert np.array_equal(load_images(load_dataset(root), 16), first)
     Image.new("RGB", (30, 20), (1, 2, 3)).save(root / "b/1.png")
     assert load_images(load_dataset(root), 16)[1, :, 5, 5].tolist() == [1, 2, 3]

@@ -235,7 +235,7 @@ def test_images_are_known_by_content_and_other_files_are_counted(draw, tmp_path,
         (path := root / f"{'ab'[n % 2]}/s{n}.jpg").rename(path.with_suffix(ending))
     for name in ("a/Zebedee.pdf", "b/Zebedee.zip", "a/.DS_Store", "a/._s4.jpg"):
         (root / name).write_text("no image")
-    manifest = start(str(root), "smoke")[0]
+    manifest = start({"dataset": root, "size": "smoke"})[0]
     assert (len(manifest), [note.detail for note in manifest.notes]) == (
         40,
         ["a/Zebedee.pdf", "b/Zebedee.zip"],

@@ -15,7 +15,7 @@ from eyelib.data.public import drtid, eye_disease
 from eyelib.errors import Diverged, EyelibError
 from eyelib.experiments.reopen import open_run
 from eyelib.recorded import add_fold, recorded_folds, recorded_outcomes
-from eyelib.reproduction import claims, rate_search, running
+from eyelib.reproduction import claims, rate_search, runner
 from eyelib.reproduction.listing import variants_of
 from eyelib.reproduction.studies import STUDIES, runs_of
 from eyelib.reproduction.tables import contrast, finished, usual_test_rows
@@ -81,13 +81,13 @@ def test_recording_keeps_an_answer_that_wins_by_a_hair(home, tmp_path):
 
 def test_what_is_done_is_skipped_and_a_different_run_is_never_mixed_in(home, monkeypatch, capsys):
     before = contents(home / "results/drtid/m1")
-    monkeypatch.setattr(running, "train_two_view", lambda *a, **k: pytest.fail("trained again"))
+    monkeypatch.setattr(runner, "fit", lambda *a, **k: pytest.fail("trained again"))
     assert reproduce(home, "drtid/m1") == 0
     assert capsys.readouterr().out.count("recorded already") == 5
     assert main(["reproduce", "drtid/m1", "--into", str(home)]) == 1
     assert "`size`: 'smoke' there, 'full' here" in capsys.readouterr().err
-    load = running.load_dataset
-    monkeypatch.setattr(running, "load_dataset", lambda n: replace(m := load(n), table=m.table[1:]))
+    load = runner.load_dataset
+    monkeypatch.setattr(runner, "load_dataset", lambda n: replace(m := load(n), table=m.table[1:]))
     assert reproduce(home, "drtid/m1") == 1
     assert "another copy of drtid" in capsys.readouterr().err
     assert contents(home / "results/drtid/m1") == before
@@ -168,7 +168,7 @@ def test_a_rival_trains_at_its_best_rate_and_a_diverging_trial_only_loses(tmp_pa
 
 
 def test_a_split_by_image_is_recorded_with_its_true_groups(phantom, tmp_path, monkeypatch):
-    monkeypatch.setattr(running, "load_dataset", lambda name: phantom)
+    monkeypatch.setattr(runner, "load_dataset", lambda name: phantom)
     assert reproduce(tmp_path, "split/by_image", "--fold", "0") == 0
     table = load_run(tmp_path / "results/split/by_image").predictions
     patients = table["id"].str.split("_").str[1]
@@ -185,7 +185,7 @@ def test_runs_on_different_data_are_not_compared(home, tmp_path):
 
 
 def test_recorded_boxes_give_the_runs_own_scores(eyes, tmp_path, monkeypatch):
-    monkeypatch.setattr(running, "load_dataset", lambda name: eyes)
+    monkeypatch.setattr(runner, "load_dataset", lambda name: eyes)
     monkeypatch.setattr("eyelib.box_metrics.CONFIDENT", 0)  # a tiny model is never sure
     assert reproduce(tmp_path, "lesions/m3", "--fold", "1") == 0
     scores = open_run(tmp_path / "runs/reproduce/lesions/m3/fold-1", eyes, "cpu").scores("test")
