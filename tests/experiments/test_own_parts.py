@@ -147,6 +147,14 @@ def test_predict_takes_one_path_as_well_as_a_list(phantom, plain, tmp_path):
         assert len(predict(tmp_path / "run", inputs, tmp_path / f"{number}.csv").table) == 1
 
 
+def test_the_manuals_example_runs(repository, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    page = (repository / "book/manual/own-ideas.md").read_text(encoding="utf-8")
+    example = page.split("```python")[1].split("```")[0]
+    exec(example.replace('"quick"', '"smoke"').replace('"phantom"', '"phantom", True'), {})
+    assert load_run("runs/mine").record["passed"]["strategy"].startswith("FedAdam(eta=0.01)")
+
+
 def doubled(function):
     return lambda *arguments: 2 * function(*arguments)
 
