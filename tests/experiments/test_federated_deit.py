@@ -121,8 +121,9 @@ def test_the_teacher_describes_the_test_fold_only_when_asked(phantom, smoke, mon
 
 
 def test_reuse_repeats_no_round_and_never_serves_other_settings(
-    same_bits, phantom, smoke, trained, monkeypatch, capsys
+    same_bits, phantom, smoke, trained, monkeypatch, capsys, tmp_path
 ):
+    monkeypatch.setenv("EYELIB_CACHE", str(tmp_path))  # other tests reuse this model too
     assert same_bits(train(phantom, smoke, reuse=True), trained)
     assert not same_bits(train(phantom, smoke.but(seed=1), reuse=True), trained)
     assert "Reusing" not in capsys.readouterr().out
