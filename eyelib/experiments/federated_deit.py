@@ -60,6 +60,10 @@ class FederatedDeiT(Method[Settings]):
                 if settings.rank:
                     options = settings.targets, settings.freeze_a, settings.lora_alpha
                     lora.add_lora(model.encoder, settings.rank, *options)
+            elif settings.freeze_a or settings.lora_alpha:
+                raise EyelibError(
+                    f"'{settings.baseline}' has no LoRA, so leave `freeze_a` and `lora_alpha` out."
+                )
         return model.eval()
 
     def untrained(

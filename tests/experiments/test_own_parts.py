@@ -277,6 +277,8 @@ def test_compare_shows_what_was_passed(phantom, plain, tmp_path):
         ({"federated": False}, {"strategy": FedAdam()}, "`federated` is False"),
         ({"strategy": "fedprox"}, {"strategy": FedAdam()}, "is fedprox"),
         ({"label_smoothing": 0.1}, {"loss": cross_entropy}, "`label_smoothing`"),
+        ({"baseline": "test_resnet", "lora_alpha": 4}, {}, "has no LoRA"),
+        ({"baseline": "test_resnet", "freeze_a": True}, {}, "has no LoRA"),
         ({"proximal_mu": 1}, {}, "no effect unless `strategy` is fedprox"),
         ({"rank": 0, "strategy": "exact_lora"}, {}, "needs a model with LoRA"),
     ],
