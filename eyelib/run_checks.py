@@ -16,6 +16,7 @@ from eyelib.data.own.description import Description
 from eyelib.data.own.kinds import ImageKind
 from eyelib.devices import seeded
 from eyelib.errors import EyelibError
+from eyelib.models.outputs import predict_outputs
 from eyelib.training import Weights
 
 SCORES = ("images", "accuracy", "macro_recall", "macro_f1")  # which every scored part has
@@ -166,7 +167,7 @@ def reference_logits(model: torch.nn.Module, shape: list[int]) -> list[float]:
     """The first numbers of each output for a fixed pattern, on the CPU so that machines agree."""
     device, pattern = next(model.parameters()).device, torch.arange(math.prod(shape)) % 251 / 251
     with seeded(0):  # some models keep their dropout on
-        outputs = getattr(model.cpu().eval(), "predict", model)(pattern.view(1, *shape))
+        outputs = predict_outputs(model.cpu().eval(), pattern.view(1, *shape))
     model.to(device)
     tensors = [one for one in tree_leaves(outputs) if one is not None]
     return [number for tensor in tensors for number in tensor.flatten()[:16].tolist()]

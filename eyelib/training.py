@@ -22,6 +22,7 @@ WARM_UP = 0.1
 GRADIENT_NORM = 1.0
 PREDICTION_BATCH = 32
 STATISTICS = ("running_mean", "running_var")  # batch-norm's, which travel with the weights
+RESIDUAL = "lora_residual"  # only the server changes these, so sites don't send them back
 
 
 @dataclass(frozen=True)
@@ -227,7 +228,7 @@ def _trainable(model: nn.Module) -> dict[str, Tensor]:
     was_training = model.training
     for prefix, layer in model.train().named_modules():  # a frozen batch-norm stays in eval mode
         for name, buffer in layer.named_buffers(prefix, recurse=False):
-            if layer.training and name.endswith((*STATISTICS, "lora_residual")):
+            if layer.training and name.endswith((*STATISTICS, RESIDUAL)):
                 found[name] = buffer
     model.train(was_training)
     return found

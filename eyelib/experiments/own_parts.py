@@ -18,7 +18,7 @@ from eyelib.experiments.common_settings import CommonSettings
 from eyelib.experiments.running import Trained
 from eyelib.fingerprint import fingerprint
 from eyelib.losses import Loss
-from eyelib.models.outputs import logits_of
+from eyelib.models.outputs import logits_of, predict_outputs
 from eyelib.training import Task, trainable_weights
 
 EXPECTED: dict[str, tuple[Any, str]] = {
@@ -53,6 +53,8 @@ class OwnParts(NamedTuple):
 
     def try_out(self, run: Trained, seed: int) -> None:
         """Call the loss and the model once, so that a mistake shows now, with its traceback."""
+        if self.model is None and self.loss is None:
+            return
         with seeded(seed):
             inputs, targets = run.task.data.batch(rows_of(run.cohort, "train")[:2])
             logits = inputs.new_zeros(2, len(run.classes), requires_grad=True)
@@ -77,7 +79,7 @@ class OwnParts(NamedTuple):
 
 def _try_model(task: Task, inputs: Tensor, targets: Targets, shape: tuple[int, ...]) -> None:
     with torch.no_grad():
-        answer = getattr(task.model, "predict", task.model)(inputs)
+        answer = predict_outputs(task.model, inputs)
     outputs = (trial := deepcopy(task.model).train())(inputs)
     try:
         if (given := tuple(logits_of(answer).shape)) != shape:

@@ -22,7 +22,7 @@ from eyelib.errors import EyelibError
 from eyelib.experiments.frozen_cache import cached_early_layers
 from eyelib.experiments.reopen import method_of, model_of
 from eyelib.experiments.two_view import boxes_of_eye
-from eyelib.models.outputs import logits_of, predict_logits
+from eyelib.models.outputs import logits_of, predict_logits, predict_outputs
 from eyelib.runs import Run
 
 
@@ -126,7 +126,7 @@ class EyePredictor(Predictor):
     def _forward(self, images: Tensor, batch: list[Prepared]) -> tuple[Tensor, list[pd.DataFrame]]:
         rounded = self.settings.caches_lower_layers
         with cached_early_layers(self.model, store=False) if rounded else nullcontext():
-            outputs = getattr(self.model, "predict", self.model)(images)
+            outputs = predict_outputs(self.model, images)
         proposals = getattr(outputs, "proposals", None)
         boxes = [boxes_of_eye(proposals, eye, one.windows) for eye, one in enumerate(batch)]
         return logits_of(outputs), [found[found["score"] >= CONFIDENT] for found in boxes]

@@ -14,7 +14,7 @@ from eyelib.federation import rules
 from eyelib.federation.strategy import IMAGES, SiteError, StrictFedAvg
 from eyelib.metrics import Tally
 from eyelib.rounds import Progress
-from eyelib.training import Learner, Weights
+from eyelib.training import RESIDUAL, Learner, Weights
 
 OPTIMISER, SERVER = "optimiser", "server"
 
@@ -34,7 +34,7 @@ def client_app(learner_at: Callable[[Context], Learner]) -> ClientApp:
             config.get("proximal-mu", 0),  # FedProx sends it
         )
         context.state[OPTIMISER] = pack(state)
-        weights = {name: weights[name] for name in weights if not name.endswith(rules.RESIDUAL)}
+        weights = {name: weights[name] for name in weights if not name.endswith(RESIDUAL)}
         metrics = MetricRecord({IMAGES: learner.weight, **losses})
         return Message(RecordDict({"arrays": pack(weights), "metrics": metrics}), reply_to=message)
 

@@ -12,10 +12,9 @@ from flwr.serverapp.strategy import FedAvg, Strategy
 
 from eyelib.errors import EyelibError
 from eyelib.fingerprint import fingerprint
-from eyelib.training import Weights
+from eyelib.training import RESIDUAL, Weights
 
 ANY_SITES: dict[str, Any] = {"min_train_nodes": 1, "min_available_nodes": 1}  # Flower wants two
-RESIDUAL = "lora_residual"  # only the server changes these, so sites don't send them back
 
 
 class ExactLoRA(FedAvg):

@@ -22,8 +22,8 @@ from flwr.serverapp.strategy import FedAvg, Strategy
 from flwr.serverapp.strategy.strategy_utils import aggregate_arrayrecords, aggregate_metricrecords
 
 from eyelib.errors import EyelibError, bullet_list
-from eyelib.federation.rules import ANY_SITES, RESIDUAL
-from eyelib.training import STATISTICS
+from eyelib.federation.rules import ANY_SITES
+from eyelib.training import RESIDUAL, STATISTICS
 
 IMAGES = "num-examples"
 
@@ -96,10 +96,10 @@ class StrictFedAvg(FedAvg):
         trained = ArrayRecord({n: a for n, a in self.sent.items() if not n.endswith(RESIDUAL)})
         replies = self._collect(server_round, replies, trained, numbers)
         updates = [reply.content for reply in replies]
-        losses, mean = (
-            aggregate_metricrecords(updates, IMAGES),
-            aggregate_arrayrecords(updates, IMAGES),
-        )
+        losses = aggregate_metricrecords(updates, IMAGES)
+        # Batch-norm's statistics aren't learnt, and momentum could make a variance negative.
+        statistics = [name for name in trained if name.endswith(STATISTICS)]
+        mean = aggregate_arrayrecords(updates, IMAGES) if statistics else ArrayRecord()
         with _quiet_and_seeded(self.seed, server_round):
             result, metrics = self.rule.aggregate_train(server_round, replies)
         if not result:
@@ -108,8 +108,7 @@ class StrictFedAvg(FedAvg):
             )
         joined = ArrayRecord()
         for name, array in result.items():
-            # Batch-norm's statistics aren't learnt, and momentum could make a variance negative.
-            values = (mean[name] if name.endswith(STATISTICS) else array).numpy()
+            values = (mean[name] if name in statistics else array).numpy()
             joined[name] = Array(values.astype(self.sent.get(name, array).dtype))  # not float64
         if fault := _fault(RecordDict({"arrays": joined}), self.sent, {}):
             raise EyelibError(f"Round {server_round} stopped: `strategy` {fault}.")

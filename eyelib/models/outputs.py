@@ -13,6 +13,11 @@ def logits_of(outputs: Any) -> Tensor:  # noqa: ANN401
     return outputs.grades if hasattr(outputs, "grades") else torch.stack(outputs).mean(dim=0)
 
 
+def predict_outputs(model: nn.Module, inputs: Tensor) -> Any:  # noqa: ANN401
+    """A model's outputs for a prediction: by its `predict` method, if it has one."""
+    return getattr(model, "predict", model)(inputs)
+
+
 def predict_logits(model: nn.Module, inputs: Tensor) -> Tensor:
-    """The logits (B, classes) that a model answers with: by its `predict` method, if it has one."""
-    return logits_of(getattr(model, "predict", model)(inputs))
+    """The logits (B, classes) that a model answers with."""
+    return logits_of(predict_outputs(model, inputs))
