@@ -3,6 +3,7 @@
 import argparse
 import json
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import torch
@@ -29,7 +30,9 @@ RECORD = ROOT / "results/benchmarks.json"
 PAGES = [ROOT / "book/manual/speed.md", ROOT / "book/manual/checks.md"]
 TIMINGS: dict[str, Callable[[str], Result]] = {
     "epoch": epoch.measure,
-    "target": lambda device: target.measure(device, _recorded()["scores"]["tuning"]),
+    "target": partial(target.measure, "octdl"),
+    "grading": partial(target.measure, "deepdrid"),
+    "predict": commands.predict,
     "teacher": federated.with_teacher,
     "swarm": swarm.measure,
     "federation": federated.overhead,
@@ -39,7 +42,6 @@ TIMINGS: dict[str, Callable[[str], Result]] = {
 }
 # These count epochs or compare scores, so any device gives the answer. They run only by name.
 SCORES: dict[str, Callable[[str, int], Result]] = {
-    "tuning": target.tune,
     "octdl": approximations.on_octdl,
     "deepdrid": approximations.on_deepdrid,
     "checks": checks.measure,
@@ -56,9 +58,6 @@ def main() -> None:
         parser.error(f"There is no benchmark '{name}'. {suggest(name, TIMINGS | SCORES)}")
     device = pick_device(chosen.device)
     for name in chosen.names or TIMINGS:
-        if name == "target" and "tuning" not in _recorded().get("scores", {}):
-            print("Skipping target, whose settings come from `make bench BENCH=tuning`.")
-            continue
         print(f"Running {name}", flush=True)
         result = TIMINGS[name](device) if name in TIMINGS else SCORES[name](device, chosen.jobs)
         machine = f"{describe_hardware(device)}, torch {torch.__version__}"

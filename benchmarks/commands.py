@@ -1,4 +1,4 @@
-"""Whole commands, as a user waits for them: starting eyelib, and building the book."""
+"""Whole commands, as a user waits for them: starting eyelib, predicting, and building the book."""
 
 import subprocess
 import sys
@@ -7,12 +7,18 @@ import time
 from pathlib import Path
 from statistics import median
 
+import numpy as np
+import pandas as pd
 import psutil
+from PIL import Image
 
 from benchmarks.harness import GLANCE, Result, environment, megabytes
+from eyelib import load_dataset, load_run
 from eyelib.book.project import copy_project
 
 PROGRAMS = Path(sys.executable).parent
+PHOTOGRAPHS, DISTINCT_EYES = 1000, 10  # nothing is cached, so the same files may come again
+CAMERA = (4288, 2848)  # pixels, as IDRiD was published
 
 
 def startup(device: str) -> Result:
@@ -24,6 +30,33 @@ def startup(device: str) -> Result:
     return {
         name: median(_run(line)["seconds"] for _ in range(9)) for name, line in commands.items()
     }
+
+
+def predict(device: str) -> Result:
+    """`deepdrid-demo` on photographs of a camera's size, beside a plain script; then one scan."""
+    eyes, settings = load_dataset("deepdrid"), load_run("deepdrid-demo").record["settings"]
+    with tempfile.TemporaryDirectory() as name:
+        folder, random = Path(name), np.random.default_rng(0)
+        table = eyes.table[["macula", "disc"]][:DISTINCT_EYES]
+        for file in table.to_numpy().ravel():
+            (folder / file).parent.mkdir(parents=True, exist_ok=True)
+            large = np.asarray(Image.open(eyes.root / file).resize(CAMERA)).astype(np.int16)
+            grain = random.integers(-3, 4, (*large.shape[:2], 1), np.int16)  # as a sensor adds
+            Image.fromarray((large + grain).clip(0, 255).astype(np.uint8)).save(
+                folder / file, quality=92
+            )
+        pd.concat([table] * (PHOTOGRAPHS // table.size)).to_csv(
+            listed := folder / "eyes.csv", index=False
+        )
+        command = [str(PROGRAMS / "eyelib"), "predict", "--device", device, "--answer-all"]
+        network = [settings["trunk"], str(settings["layers"][-1] - 1), device]
+        lines = {
+            "eyelib": [*command, "deepdrid-demo", str(listed), "--out", str(folder / "out.csv")],
+            "plain": [sys.executable, "-m", "benchmarks.plain_grader", str(listed), *network],
+        }
+        timed = {side: {"seconds": _run(line)["seconds"]} for side, line in lines.items()}
+    one = [*command, "octdl-demo", str(load_dataset("octdl").paths[0])]
+    return timed | {"one": median(_run(one)["seconds"] for _ in range(3))}
 
 
 def book(device: str) -> Result:

@@ -9,7 +9,9 @@ from benchmarks.harness import Result
 
 RACES = {
     "epoch": ("A training epoch", 1.3),
-    "target": ("Time to a macro-F1 of 0.80", 3),
+    "target": ("Time to an OCTDL macro-F1 of 0.80", 10),
+    "grading": ("Time to a DeepDRiD kappa of 0.78", 10),
+    "predict": ("Predicting for 1,000 full-size photographs", 2),
     "teacher": ("Twenty rounds with the teacher, from slices", 8),
     "swarm": ("A PSO search after the first, against calling the whole model", 100),
 }
@@ -42,9 +44,8 @@ def tables(record: Result) -> dict[str, str]:
                 ]
             )
     scores = record.get("scores", {})
-    if "tuning" in scores:
-        header = ["Side", "Run", "Pixels", "Peak rate", "Macro-F1 after each epoch", "Time"]
-        found["tuning"] = _table(header, _curves(record))
+    if curves := list(_curves(record.get("cpu", {}))):
+        found["curves"] = _table(["Data", "Side", "Seed", "Each validation score", "Time"], curves)
     header = ["Validation score", "Approximation", "Seeds 0, 1 and 2", "Mean", "Mean AUC"]
     if effects := list(_approximations(scores)):
         found["approximations"] = _table(header, effects)
@@ -98,6 +99,12 @@ def _races(timings: Result) -> Iterator[Row]:
         if name in timings:
             sides = [timings[name][side] for side in ("eyelib", "plain")]
             ours, plain = (side["seconds"] or math.inf for side in sides)
+            if math.isinf(plain):  # it was stopped short of the target
+                spent = sides[1]["spent"]
+                verdict = f"{wanted}×: {'met' if spent / ours >= wanted else 'not shown'}"
+                over = f"over {_duration(spent)}", f"over {_times(spent / ours)}"
+                yield work, _duration(ours), *over, verdict, ""
+                continue
             memory = " / ".join(f"{s['peak_mb'] / 1000:.1f}" for s in sides if "peak_mb" in s)
             verdict = _verdict(f"{wanted}×", plain / ours >= wanted)
             if name == "teacher" and abs(plain / ours / wanted - 1) < SLICE_ERROR:
@@ -124,26 +131,26 @@ def _limits(timings: Result) -> Iterator[Row]:
     if startup := timings.get("startup"):
         for line, key in [("import eyelib", "import"), ("eyelib --help", "help")]:
             yield f"`{line}`", _duration(startup[key]), _verdict("under 0.5 s", startup[key] < 0.5)
+    if predict := timings.get("predict"):
+        yield "`eyelib predict` for one scan, from a cold start", _duration(predict["one"]), ""
     if book := timings.get("book"):
         seconds, gigabytes = book["seconds"], book["peak_mb"] / 1000
         yield "The `quick` book, cold", _duration(seconds), _verdict("under 15 min", seconds < 900)
         yield "Its peak memory", f"{gigabytes:.1f} GB", _verdict("under 4 GB", gigabytes < 4)
 
 
-def _curves(record: Result) -> Iterator[Row]:
-    """Every run towards the target score: the trials that chose the settings, then the timed."""
-    for side in ("eyelib", "plain"):
-        tuning = record["scores"]["tuning"][side]
-        chosen = tuning["chosen"]
-        first_size = next(iter(tuning["by_size"]), chosen["image_size"])
-        for rate, curve in tuning["by_rate"].items():
-            yield side, "rate trial", first_size, rate, _listed(curve), ""
-        for size, curve in tuning["by_size"].items():
-            yield side, "size trial", size, chosen["learning_rate"], _listed(curve), ""
-        for seed, run in enumerate(record["cpu"].get("target", {}).get(side, {}).get("seeds", [])):
-            used = chosen["image_size"], chosen["learning_rate"]
-            took = _duration(run["seconds"] or math.inf)
-            yield side, f"seed {seed}", *used, _listed(run["macro_f1"]), took
+def _curves(timings: Result) -> Iterator[Row]:
+    """Every timed run towards a target score."""
+    for name, data in {"target": "OCTDL", "grading": "DeepDRiD"}.items():
+        for side in ("eyelib", "plain") if name in timings else ():
+            for seed, run in enumerate(timings[name][side]["seeds"]):
+                yield (
+                    data,
+                    side,
+                    seed,
+                    _listed(run["scores"]),
+                    _duration(run["seconds"] or math.inf),
+                )
 
 
 def _approximations(scores: Result) -> Iterator[Row]:

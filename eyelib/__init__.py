@@ -3,7 +3,7 @@
 import os
 from importlib import import_module
 
-__version__ = "0.8.0"
+__version__ = "0.9.0"
 
 # Flower and the model hub read these when they are imported, so they are set before anything else.
 os.environ["FLWR_TELEMETRY_ENABLED"] = "0"

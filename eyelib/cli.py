@@ -81,9 +81,9 @@ def _parser() -> argparse.ArgumentParser:
     report.set_defaults(run=_report)
 
     predict = commands.add_parser("predict", help="apply a run to new images")
-    predict.add_argument("folder", metavar="RUN")
+    predict.add_argument("folder", metavar="RUN", help="a run folder, octdl-demo or deepdrid-demo")
     predict.add_argument("inputs", nargs="+", metavar="INPUT", help="images, a folder or a table")
-    predict.add_argument("--out", type=_path, metavar="FILE.csv", required=True)
+    predict.add_argument("--out", type=_path, metavar="FILE.csv", help="or else it prints")
     predict.add_argument("--maps", type=_path, metavar="FOLDER", help="also draw heat maps there")
     predict.add_argument("--calibrated", action="store_true", help="add risks and yes or no")
     predict.add_argument(
@@ -160,6 +160,7 @@ def _fetch_weights(size: str) -> None:
 
     quick, two_view = settings_for("quick"), two_view_settings(size)
     names = [quick.student, quick.teacher, settings_for(size).teacher, two_view.cnn, two_view.vit]
+    names += [own(size, recipe="improved").trunk for own in (settings_for, two_view_settings)]
     for name in dict.fromkeys(names):
         print(f"{name}: {Path(weights_file(name)).stat().st_size / 1e6:,.0f} MB", flush=True)
     print(f"They are in {HF_HUB_CACHE}. The chapters now need no network at the size {size}.")
@@ -274,17 +275,18 @@ def _report(chosen: argparse.Namespace) -> None:
 
 
 def _predict(chosen: argparse.Namespace) -> None:
-    from eyelib.commands.predict import predict
+    from eyelib.commands.predict import as_text, predict
 
     options = chosen.out, chosen.maps, chosen.calibrated, chosen.device, chosen.replace
     done = predict(
         chosen.folder, chosen.inputs, *options, chosen.answer_all, checkpoint=chosen.checkpoint
     )
-    print(
-        f"{len(done.table):,} rows are in {chosen.out}. They aren't diagnoses.",
-        *done.notes,
-        sep="\n",
-    )
+    if chosen.out:
+        print(f"{len(done.table):,} rows are in {chosen.out}. They aren't diagnoses.")
+    else:
+        print(f"{as_text(done)}\n\nThis is no diagnosis, and eyelib is no medical device.")
+    for note in done.notes:
+        print(note)
     if done.scores:
         known = [name for name, score in done.scores.items() if not math.isnan(score)]
         shown = [name for name in ("accuracy", "macro_f1", "auc", "kappa") if name in known]

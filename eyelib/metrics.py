@@ -10,6 +10,7 @@ from sklearn.metrics import roc_auc_score
 
 SMALLEST_PROBABILITY = 1e-12
 LOWEST_GRADE = {"disease": 1, "referable": 2}  # any retinopathy, and moderate or worse
+SCREENING = 0.85  # the specificity at which `screening_sensitivity` is read
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,12 @@ class Tally:
     def kappa(self) -> float:
         """Quadratic weighted kappa, for classes that are grades in order: 0 is chance."""
         return float(confusion_scores(self.confusion)["kappa"])
+
+    @np.errstate(invalid="ignore")
+    def recall_by_grade(self) -> dict[str, float]:
+        """The share of each grade's images that got that grade: NaN where there are none."""
+        shares = self.confusion.diagonal() / self.confusion.sum(axis=1)
+        return {f"grade_{grade}_recall": float(share) for grade, share in enumerate(shares)}
 
 
 @np.errstate(divide="ignore", invalid="ignore")  # a class may be absent, or never predicted
@@ -78,7 +85,7 @@ def score(labels: np.ndarray, probabilities: np.ndarray, graded: bool = False) -
     return counts.scores() | {
         "auc": float(np.mean(aucs)) if aucs else float("nan"),
         "top5_accuracy": float((top_five == labels[:, None]).any(axis=1).mean()),
-        **({"kappa": counts.kappa()} if graded else {}),
+        **({"kappa": counts.kappa(), **counts.recall_by_grade()} if graded else {}),
     }
 
 
@@ -94,7 +101,17 @@ def score_grades(labels: np.ndarray, probabilities: np.ndarray) -> dict[str, flo
             f"{question}_sensitivity": float(said[truth].mean()) if truth.any() else np.nan,
             f"{question}_specificity": float((~said[~truth]).mean()) if both else np.nan,
         }
-    return scores
+    referable = LOWEST_GRADE["referable"]
+    risk = probabilities[:, referable:].sum(axis=1)
+    return scores | {"screening_sensitivity": sensitivity_at(labels >= referable, risk)}
+
+
+def sensitivity_at(cases: np.ndarray, risks: np.ndarray, specificity: float = SCREENING) -> float:
+    """The share of `cases` whose risk is above that of the share `specificity` of the others."""
+    if cases.all() or not cases.any():
+        return np.nan
+    threshold = np.quantile(risks[~cases], specificity, method="inverted_cdf")
+    return float((risks[cases] > threshold).mean())
 
 
 def commonest_class_scores(training_labels: np.ndarray, labels: np.ndarray) -> dict[str, float]:

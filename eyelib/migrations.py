@@ -14,7 +14,7 @@ Tensor = TypeVar("Tensor")  # a site greets the coordinator without importing Py
 # Settings that format 1 may lack, with the values that describe its runs
 LATER = {
     **dict.fromkeys(["holdout_site", "lora_alpha", "checkpoint", "init"]),
-    **{"loss": "cross_entropy", "focal_gamma": 2.0},
+    **{"recipe": "published", "loss": "cross_entropy", "focal_gamma": 2.0},
     **{"strategy": "fedavg", "proximal_mu": 0.01, "server_rate": 0.01},
 }
 LATER_FOR_PAPER_1 = {
@@ -57,6 +57,8 @@ def update_record(record: Record) -> None:
 
 def updated_settings(settings: Record) -> Record:
     """A run's or a site's stored settings, with those that came later."""
+    if settings.get("recipe") == "improved":
+        return settings
     return LATER | (LATER_FOR_PAPER_2 if "variant" in settings else LATER_FOR_PAPER_1) | settings
 
 

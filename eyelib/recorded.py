@@ -2,7 +2,9 @@
 
 import gzip
 import math
+from collections import defaultdict
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
 import pandas as pd
@@ -16,6 +18,7 @@ from eyelib.runs import (
     RECORD,
     Run,
     load_run,
+    rows_of_fold,
     write_record,
     write_table,
 )
@@ -25,46 +28,56 @@ BOXES = "boxes.csv.gz"
 DIGITS = 5  # of a probability: enough for any score, and a third of the size
 
 
-def recorded_folds(folder: Path) -> dict[int, Run]:
-    """Each fold that `folder` holds, as a run of its own. An empty folder holds none."""
+def recorded_seeds(folder: Path) -> dict[int, dict[int, Run]]:
+    """By seed and then by fold, all that `folder` holds, each as a run of its own."""
     if not (folder / RECORD).exists():
         return {}
-    run, folds = load_run(folder), {}
+    run, seeds = load_run(folder), defaultdict[int, dict[int, Run]](dict)
     for record in run.record.get("folds", [run.record]):
-        fold = record["settings"]["fold"]
         history, predictions = (
-            (table[table["fold"] == fold] if "fold" in table else table).reset_index(drop=True)
+            rows_of_fold(record, table).drop(columns="seed", errors="ignore").reset_index(drop=True)
             for table in (run.history, run.predictions)
         )
-        folds[fold] = Run(folder, record, history.filter(regex="^(?!fold$)"), predictions)
-    return folds
+        own = Run(folder, record, history.filter(regex="^(?!fold$)"), predictions)
+        seeds[record["settings"]["seed"]][record["settings"]["fold"]] = own
+    return dict(seeds)
 
 
-def recorded_outcomes(folder: Path) -> Outcomes:
-    """The out-of-fold predictions in `folder`, and its boxes if it has any."""
-    tables = [run.predictions for run in recorded_folds(folder).values()]
-    predictions = pd.concat(tables, ignore_index=True)
+def recorded_folds(folder: Path, seed: int | None = None) -> dict[int, Run]:
+    """Each fold of one `seed`, by default the first. An empty folder holds none."""
+    seeds = recorded_seeds(folder)
+    return seeds.get(min(seeds, default=0) if seed is None else seed, {})
+
+
+def recorded_outcomes(folder: Path, seed: int | None = None) -> Outcomes:
+    """One seed's out-of-fold predictions in `folder`, and its boxes if it has any."""
+    folds = list(recorded_folds(folder, seed).values())
+    predictions = pd.concat([run.predictions for run in folds], ignore_index=True)
     if not (folder / BOXES).exists():
         return Outcomes(predictions)
-    boxes = pd.read_csv(folder / BOXES, dtype={"id": str})
+    boxes = rows_of_fold(folds[0].record, pd.read_csv(folder / BOXES, dtype={"id": str}))
     return Outcomes(predictions, boxes[boxes["id"].isin(predictions["id"])])
 
 
 def add_fold(folder: Path, run: Run, boxes: pd.DataFrame | None = None) -> None:
     """Add a finished fold. `run.json` goes last, and readers trust only the folds that it lists."""
-    before = recorded_folds(folder)
-    folds = dict(sorted((before | {run.record["settings"]["fold"]: run}).items()))
-    predictions = pd.concat([one.predictions for one in folds.values()], ignore_index=True)
+    before, seed = recorded_seeds(folder), run.record["settings"]["seed"]
+    runs = {(own, fold): one for own, folds in before.items() for fold, one in folds.items()}
+    runs = dict(sorted((runs | {(seed, run.record["settings"]["fold"]): run}).items()))
+    predictions = pd.concat(
+        [one.predictions.assign(seed=own) for (own, _), one in runs.items()], ignore_index=True
+    )
     predictions = predictions.assign(**_compact(predictions.filter(regex="^p_")))
     folder.mkdir(parents=True, exist_ok=True)
     if boxes is not None:
-        boxes = pd.concat([recorded_outcomes(folder).boxes if before else None, boxes])
+        kept = [(own, recorded_outcomes(folder, own).boxes) for own in before] + [(seed, boxes)]
+        boxes = pd.concat(table.assign(seed=own) for own, table in kept if table is not None)
         text = boxes.to_csv(index=False, lineterminator="\n")
         write_bytes(folder / BOXES, gzip.compress(text.encode(), mtime=0))
     write_table(folder / PREDICTIONS, predictions)
-    histories = [one.history.assign(fold=fold) for fold, one in folds.items()]
+    histories = [one.history.assign(fold=fold, seed=own) for (own, fold), one in runs.items()]
     write_table(folder / HISTORY, pd.concat(histories).round(6))
-    write_record(folder, _summary([one.record for one in folds.values()], predictions, boxes))
+    write_record(folder, _summary([one.record for one in runs.values()], predictions, boxes))
 
 
 def _compact(probs: pd.DataFrame) -> pd.DataFrame:
@@ -85,10 +98,11 @@ def _summary(
 ) -> dict[str, Any]:
     first = records[0]
     labels, probs = labels_and_chances(predictions)
-    scorer = score_grades if first["method"] == "two_view" else score
+    scorer = score_grades if "referable_auc" in first["metrics"]["test"] else score
     test = {"images": len(labels), **scorer(labels, probs)}
     if boxes is not None:
-        test |= {name: observed(Outcomes(predictions, boxes), name) for name in BOX_MEASURES}
+        seeds = [Outcomes(own, boxes[boxes["seed"] == n]) for n, own in predictions.groupby("seed")]
+        test |= {name: fmean(observed(one, name) for one in seeds) for name in BOX_MEASURES}
     validation = pd.DataFrame([record["metrics"]["validation"] for record in records], dtype=float)
     return {
         "format_version": FORMAT_VERSION,

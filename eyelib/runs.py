@@ -16,7 +16,7 @@ from torch import nn
 from eyelib import lineage, migrations, run_checks
 from eyelib.errors import EyelibError, bullet_list
 from eyelib.rounds import Progress
-from eyelib.storage import PARTIAL_SUFFIX, digest, make_private, write_bytes
+from eyelib.storage import PARTIAL_SUFFIX, digest, make_private, run_folder_of, write_bytes
 from eyelib.training import Weights, load_trainable
 
 FORMAT_VERSION = 2
@@ -90,7 +90,7 @@ class Run:
 
 def load_run(folder: str | Path) -> Run:
     """Open a finished run, once its files have been checked against its record."""
-    folder = Path(folder).expanduser()
+    folder = run_folder_of(folder)
     record = read_record(folder)
     if record["status"] != "finished":
         raise Unfinished(f"The run in {folder} isn't finished. Run its command again to resume.")
@@ -113,7 +113,14 @@ def _by_fold(record: dict[str, Any], table: pd.DataFrame) -> list[tuple[dict, pd
     """Each fold's record and rows in a recorded run. Any other run is one fold."""
     if "folds" not in record:
         return [(record, table)]
-    return [(own, table[table["fold"] == own["settings"]["fold"]]) for own in record["folds"]]
+    return [(own, rows_of_fold(own, table)) for own in record["folds"]]
+
+
+def rows_of_fold(record: dict[str, Any], table: pd.DataFrame) -> pd.DataFrame:
+    """Those rows of a recorded run's table that belong to the fold and seed of `record`."""
+    for name in table.filter(["fold", "seed"]):
+        table = table[table[name] == record["settings"][name]]
+    return table
 
 
 def record_run(folder: str | Path, destination: str | Path) -> None:

@@ -13,6 +13,8 @@ from platformdirs import user_cache_path
 
 from eyelib.errors import EyelibError
 
+DEMOS = {"octdl-demo": "octdl/improved", "deepdrid-demo": "deepdrid/improved"}  # and their studies
+DEMO_FOLDER = Path(__file__).parent / "demos"
 PARTIAL_SUFFIX = ".partial"
 OWNER_ONLY = 0o700
 
@@ -108,3 +110,9 @@ def write_bytes(path: Path, content: bytes) -> None:
     """Replace `path` with `content`, or leave it as it was."""
     with atomic_write(path) as file:
         file.write(content)
+
+
+def run_folder_of(name: str | Path) -> Path:
+    """The folder that `name` stands for. A demo's name does, unless a folder here has it too."""
+    path = Path(name).expanduser()
+    return DEMO_FOLDER / path if str(name) in DEMOS and not path.exists() else path

@@ -65,6 +65,7 @@ class Recipe:
     seed: int = 0
     epoch_share: float = 1.0  # an epoch makes this many draws for each image held
     precision: str = "float32"
+    balance: float = 1.0  # how far weighted sampling evens the classes
 
 
 def run_epochs(
@@ -146,10 +147,10 @@ class Learner:
 
     def draw_batches(self, random: np.random.Generator) -> list[np.ndarray]:
         """One epoch's batches, each as rows of the data set."""
-        labels = self.task.labels[self.training_rows]
-        draws = max(1, round(len(labels) * self.recipe.epoch_share))
-        drawn = samplers.draw_epoch(labels, draws, self.recipe.weighted_sampling, random)
-        return in_batches(self.training_rows[drawn], self.recipe.batch_size)
+        labels, recipe = self.task.labels[self.training_rows], self.recipe
+        draws = max(1, round(len(labels) * recipe.epoch_share))
+        drawn = samplers.draw_epoch(labels, draws, recipe.weighted_sampling, random, recipe.balance)
+        return in_batches(self.training_rows[drawn], recipe.batch_size)
 
 
 class Optimiser:

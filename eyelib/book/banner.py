@@ -47,8 +47,9 @@ def print_banner(manifest: Manifest, settings: CommonSettings) -> None:
     libraries = ", ".join(f"{name} {version(name)}" for name in ("torch", "timm", "peft", "flwr"))
     lines = [
         ("Data", data),
-        *(_about_own_data(manifest, settings.holdout_site) if manifest.own else []),
+        *(_about_own_data(manifest, settings) if manifest.own else []),
         ("Split", "your own" if "split" in manifest.table else split),
+        ("Recipe", settings.recipe),
         ("Size", f"{settings.size}, {settings.image_size} px, seed {settings.seed}"),
         *(("Model", f"{name} ({file or weights})") for name, file in trunks.items()),
         (
@@ -62,7 +63,8 @@ def print_banner(manifest: Manifest, settings: CommonSettings) -> None:
     print("\n".join(f"{name:<9} {text}" for name, text in lines))
 
 
-def _about_own_data(manifest: Manifest, holdout: str | None) -> Iterator[tuple[str, str]]:
+def _about_own_data(manifest: Manifest, settings: CommonSettings) -> Iterator[tuple[str, str]]:
+    holdout, part = settings.holdout_site, "their bands" if settings.framing.band else "whole"
     classes = " < ".join(manifest.grades) or f"{', '.join(manifest.classes)} (in no order)"
     yield (
         "Classes",
@@ -70,7 +72,7 @@ def _about_own_data(manifest: Manifest, holdout: str | None) -> Iterator[tuple[s
     )
     yield (
         "Images",
-        "cut out of their surround" if manifest.fundus else "whole, with any text in them",
+        "cut out of their surround" if manifest.fundus else f"{part}, with any text in them",
     )
     if manifest.sites:
         yield "Sites", ", ".join(f"{s} (held out)" if s == holdout else s for s in manifest.sites)

@@ -4,6 +4,7 @@ import inspect
 import json
 import textwrap
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any
 
 import pandas as pd
@@ -17,6 +18,7 @@ from eyelib.book.project import results_folder
 from eyelib.data.manifest import OWN, Manifest
 from eyelib.errors import EyelibError
 from eyelib.experiments.cohort import with_own_sites
+from eyelib.experiments.improved_settings import ImprovedSettings
 from eyelib.experiments.method import method_for
 from eyelib.experiments.reopen import check_data, method_of
 from eyelib.experiments.running import on_this_machine
@@ -24,7 +26,7 @@ from eyelib.experiments.settings import Settings, settings_for
 from eyelib.experiments.two_view_settings import TwoViewSettings, two_view_settings
 from eyelib.metrics import commonest_class_scores
 from eyelib.recorded import recorded_folds
-from eyelib.runs import Run, load_run
+from eyelib.runs import RECORD, Run, load_run, read_record
 
 PATHS = ("dataset", "out", "run", "results", "fundus_dataset", "fundus_run")
 OPTIONS = (*PATHS, "size", "images", "show_images", "score_test")  # parameters that aren't settings
@@ -59,20 +61,28 @@ def start(
         plots.showing_images = True
     if given.get("run"):
         return _as_in_run(given, changes, real, prefix)
+    if changes.get("recipe") == "improved" and "recipe" not in usual:
+        raise EyelibError(
+            "This chapter teaches a paper's own method. For the improved `recipe`, use chapter 14."
+        )
     if real is None:
         manifest = load_discreetly(dataset, size, "octdl", show)
         usual["federated"] = len(manifest.sites) > 1 + bool(changes.get("holdout_site"))
         real = "idrid" if manifest.boxed_kinds else "deepdrid" if manifest.views[1:] else "octdl"
+    if usual.get("recipe") == "improved":
+        usual["recipe"] = changes.get("recipe") or _recipe_for(given, changes)
+    if real != "octdl" or usual.get("recipe") == "improved":
+        usual.pop("alpha", None)  # only paper 1 has a teacher
     if "epsilon" in changes:  # privacy has usual settings of its own
         usual = {}
     if real == "octdl":
-        settings: Any = settings_for(size, **usual | changes)
+        settings = settings_for(size, **usual | changes)
     else:
-        usual.pop("alpha", None)  # the two-view model has no teacher
         settings = two_view_settings(size, real == "idrid", **usual | changes)
-    settings = settings.but(**{name: None for name in UNLIMITED if given.get(name, 0) is None})
-    settings = on_this_machine(settings.refusing_idle(set(changes) - set(shows), changes))
     manifest = method_for(settings).select(load_discreetly(dataset, size, real, show))
+    unlimited = [name for name in UNLIMITED if given.get(name, 0) is None]
+    settings = settings.for_data(manifest).but(**dict.fromkeys(unlimited))
+    settings = on_this_machine(settings.refusing_idle(set(changes) - set(shows), changes))
     if real == "idrid" and not (prefix or manifest.boxed_kinds):
         raise EyelibError(
             "This chapter needs lesion boxes. Use idrid, phantom, or a table with them."
@@ -86,9 +96,19 @@ def start(
     return manifest, settings
 
 
+def _recipe_for(given: dict[str, Any], changes: dict[str, Any]) -> str:
+    """The improved one, unless `out` holds a paper's run, or a setting is only a paper's."""
+    if given.get("out") and ((folder := Path(given["out"]).expanduser()) / RECORD).exists():
+        return read_record(folder)["settings"]["recipe"]
+    papers_only = set(changes) - set(ImprovedSettings.model_fields) or given["size"] == "paper"
+    return "published" if papers_only else "improved"
+
+
 def _parameters(namespace: dict[str, Any], real: str | None, prefix: str) -> dict[str, Any]:
     one, two = list(Settings.model_fields), list(TwoViewSettings.model_fields)
     names = one + two if real is None else one if real == "octdl" or prefix else two
+    if "recipe" in namespace:
+        names = names + list(ImprovedSettings.model_fields)
     second = [f"fundus_{name}" for name in two] if "fundus_run" in namespace else []
     given = read_parameters(namespace, OPTIONS, names + second)
     for name in [name for name in PATHS if given.get(name) is not None]:
@@ -111,9 +131,13 @@ def _as_in_run(
             f"`{prefix}run` opens a trained model, so leave `{prefix}{clash[0]}` out."
         )
     method, name = method_of(run, given.get("device", "auto")), run.record["data"]["name"]
-    if (run.record["method"] == "two_view") != bool(prefix):
+    if method.settings.by_eye != bool(prefix):
         right = "run" if prefix else "fundus_run"
         raise EyelibError(f"{run.folder} holds the other paper's model. Give it as `{right}`.")
+    if method.settings.recipe == "improved":
+        raise EyelibError(
+            f"{run.folder} holds the improved recipe. `eyelib predict --maps` draws its maps."
+        )
     if baseline := run.record["settings"].get("baseline"):
         raise EyelibError(f"{run.folder} holds the baseline {baseline}. Name a paper's model.")
     if dataset == "auto":
@@ -155,7 +179,7 @@ def recorded_run(name: str = "octdl/federated") -> Run:
 def recorded_caption(run: Run, part: str) -> str:
     """`caption`, for a recorded run."""
     data = run.record["data"]
-    unit = "eyes" if run.record["method"] == "two_view" else "images"
+    unit = "images" if run.record["input"]["views"] == "one image" else "eyes"
     return f"Recorded on reduced {TITLES[data['name']]}, {data['images'][part]:,} {part} {unit}"
 
 

@@ -8,7 +8,7 @@ import pandas as pd
 from eyelib.commands.cautions import no_better_than_commonest
 from eyelib.errors import EyelibError, bullet_list, suggest
 from eyelib.runs import RECORD, Run, Unfinished, load_run
-from eyelib.storage import digest
+from eyelib.storage import digest, run_folder_of
 
 SHOWN = ("accuracy", "macro_f1", "auc", "kappa", "ap50")
 OF_THE_SPLIT = ("fold", "split_seed", "split_by", "holdout_site")
@@ -19,7 +19,7 @@ def compare(
 ) -> tuple[pd.DataFrame, list[str]]:
     """The finished runs, best first, with what differs between them; and the unfinished ones."""
     runs, unfinished = {}, []
-    for folder in dict.fromkeys(Path(name).expanduser() for name in folders):
+    for folder in dict.fromkeys(run_folder_of(name) for name in folders):
         if folder.is_file():  # `runs/*` also finds notebooks and tables
             continue
         if not folder.is_dir():

@@ -42,6 +42,13 @@ def read_inputs(
     return table if two_views or "image" not in table else _by_frame(table), passed_over
 
 
+def as_one_eye(table: pd.DataFrame, given: Sequence[str]) -> pd.DataFrame:
+    """If just two image files were `given`, their `table` as one row: the macula, then the disc."""
+    if len(given) != 2 or list(table["id"]) != list(given) or "macula" in table:
+        return table
+    return table[:1].assign(macula=table["image"][0], disc=table["image"][1]).drop(columns="image")
+
+
 def _read(name: str, run: Run, two_views: bool) -> tuple[pd.DataFrame, list[Problem]]:
     path = Path(name).expanduser()
     if name in [*READERS, "phantom"] and not path.exists():

@@ -9,12 +9,11 @@ from typing import NamedTuple, cast
 import numpy as np
 import pandas as pd
 from torch import nn
-from tqdm.auto import tqdm
 
 from eyelib.calibration import questions
 from eyelib.commands.cautions import no_better_than_commonest
 from eyelib.commands.export import check_free
-from eyelib.commands.inputs import read_inputs
+from eyelib.commands.inputs import as_one_eye, read_inputs
 from eyelib.commands.report import calibration_of
 from eyelib.data.boxes import EDGES
 from eyelib.data.images import DECODING_ERRORS
@@ -29,6 +28,7 @@ from eyelib.explain.watching import Model
 from eyelib.metrics import labels_and_chances, score
 from eyelib.runs import COHORT, as_csv, load_run
 from eyelib.storage import atomic_write, make_private, refuse_filled, write_bytes
+from eyelib.threads import in_threads
 
 BATCH = 16
 UNSKILLED = "this run is no better than always naming the commonest class"
@@ -47,6 +47,7 @@ class Predicted:
     scores: dict[str, float] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
     refused: list[str] = field(default_factory=list)
+    boxes: pd.DataFrame = field(default_factory=pd.DataFrame)
 
 
 class Screened(NamedTuple):
@@ -59,7 +60,7 @@ class Screened(NamedTuple):
 def predict(
     folder: str | Path,
     inputs: Sequence[str | Path] | str | Path,
-    out: Path,
+    out: Path | None = None,
     maps: Path | None = None,
     calibrated: bool = False,
     device: str = "auto",
@@ -69,17 +70,19 @@ def predict(
     model: nn.Module | None = None,
     checkpoint: Path | None = None,
 ) -> Predicted:
-    """Write a row to `out` for each image, each scan of a volume, or each eye.
+    """Make a row for each image, each scan of a volume, or each eye, and write them to any `out`.
 
     One that can't be read gets a `warning` and no answer. So does one that is unlike the training
     images, unless `answer_all` is set. `model` and `checkpoint` are as in `open_run`.
     """
     predictor, result = predictor_for(load_run(folder), device, model, checkpoint), Predicted()
     names = [str(inputs)] if isinstance(inputs, str | Path) else list(map(str, inputs))
-    given, passed_over = read_inputs(names, predictor.run, predictor.two_views)
-    out, maps = Path(out), Path(maps) if maps else None
-    rows = predictor.as_in_training(given)
-    outs = [out, out.with_name(f"{out.stem}-boxes.csv")] if predictor.kinds else [out]
+    given, passed_over = read_inputs(names, predictor.run, predictor.settings.by_eye)
+    if predictor.settings.by_eye and predictor.stored["views"] == "two photographs":
+        given = as_one_eye(given, names) if predictor.settings.views == 2 else given
+    rows, maps = predictor.as_in_training(given), Path(maps) if maps else None
+    outs = [Path(out)] if out else []
+    outs += [file.with_name(f"{file.stem}-boxes.csv") for file in outs if predictor.kinds]
     for file in outs:
         check_free(file, [".csv"], replace)
         if file.exists() and not file.read_bytes().startswith((b"id,predicted,", b"id,lesion,")):
@@ -90,10 +93,11 @@ def predict(
     result.notes = [*filter(None, [unskilled]), *summed_up(passed_over, most=5)]
     if maps:
         if not isinstance(predictor.model, Model):
-            raise EyelibError("Heat maps are for the papers' models. Leave `--maps` out.")
+            raise EyelibError("A baseline or your own model has no heat maps. Leave `--maps` out.")
         refuse_filled(maps, "Give `--maps` a new folder.")
         make_private(maps)
     tables: list[pd.DataFrame] = []
+    found: list[pd.DataFrame] = []
     with ExitStack() as stack:
         files = [stack.enter_context(atomic_write(file, private=True)) for file in outs]
         for batch in _batches(predictor, rows, answer_all, result):
@@ -105,22 +109,44 @@ def predict(
             for stream, part in zip(files, (table, boxes), strict=False):
                 stream.write(as_csv(part, header=not tables))
             tables.append(table)
-    result.table = pd.concat(tables)
+            found.append(boxes)
+    result.table, result.boxes = pd.concat(tables), pd.concat(found, ignore_index=True)
     _score(predictor, rows, result, calibrated)
     return result
+
+
+def as_text(done: Predicted) -> str:
+    """The answers for a terminal, with a paragraph for each row."""
+    paragraphs = []
+    for _, row in done.table.iterrows():
+        lines = [f"{row['id']}: {'no answer' if pd.isna(row['predicted']) else row['predicted']}"]
+        if len(probs := row.filter(regex="^p_").dropna()):
+            lines.append(", ".join(f"{name[2:]} {prob:.0%}" for name, prob in probs.items()))
+        for name, value in row.drop(["id", "predicted", *probs.index]).dropna().items():
+            if value != "":
+                lines.append(f"{name}: {f'{value:.3f}' if isinstance(value, float) else value}")
+        lesions = done.boxes["lesion"][done.boxes["id"] == row["id"]].value_counts()
+        lines += [f"boxes of {kind}: {count}" for kind, count in lesions.items()]
+        paragraphs.append("\n  ".join(lines))
+    return "\n".join(paragraphs)
 
 
 def _batches(
     predictor: Predictor, rows: pd.DataFrame, answer_all: bool, result: Predicted
 ) -> Iterator[dict[int, Screened]]:
-    batch: dict[int, Screened] = {}
-    for number in tqdm(rows.index, "Predicting", leave=False, unit="image"):
-        name = rows["id"][number] or f"input {number + 1}"
+    def attempt(number: int) -> Prepared | str:
         try:
-            prepared = predictor.prepare(rows.loc[number])
+            return predictor.prepare(rows.loc[number])
         except DECODING_ERRORS as error:
-            batch[number] = Screened(None, f"it can't be read: {error}")
-            result.unreadable.append(f"{name}: {error}")
+            return str(error)
+
+    batch: dict[int, Screened] = {}
+    attempts = in_threads(attempt, rows.index, "Predicting")
+    for number, prepared in zip(rows.index, attempts, strict=True):
+        name = rows["id"][number] or f"input {number + 1}"
+        if isinstance(prepared, str):
+            batch[number] = Screened(None, f"it can't be read: {prepared}")
+            result.unreadable.append(f"{name}: {prepared}")
         else:
             warning = "; ".join(one.reason for one in prepared.objections)
             refused = any(one.fatal for one in prepared.objections) and not answer_all
@@ -152,6 +178,8 @@ def _answers(
             flags = "" if threshold is None else np.where(risk >= threshold, "yes", "no")
             table[f"calibrated_{question}"], table[f"positive_{question}"] = risk, flags
     likeliest = probs.argmax(axis=1).tolist()
+    if calibrated and getattr(predictor.settings, "ordinal", False):  # shifts would undo the order
+        likeliest = (probs @ np.arange(len(classes))).round().astype(int).tolist()
     table.insert(0, "predicted", [classes[best] for best in likeliest])
     if maps:
         table["heat_map"] = [
@@ -175,7 +203,7 @@ def _draw_map(predictor: Predictor, one: Prepared, answer: int, folder: Path, nu
     heat = grad_cam(model, to_tensor(one.pixels), answer, allow_constant=True).popitem()[1]
     if not heat.any():
         return "none: the map is constant"
-    write_bytes(folder / f"{number:06d}.png", heat_map_file(one.shown, heat))
+    write_bytes(folder / f"{number:06d}.png", heat_map_file(*predictor.underlay(one, heat)))
     return (folder / f"{number:06d}.png").as_posix()
 
 

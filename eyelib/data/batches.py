@@ -1,5 +1,6 @@
 """From row numbers of a data set to one batch: a model's inputs, and its loss's targets."""
 
+import zlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -9,10 +10,12 @@ import torch
 from torch import Tensor
 
 from eyelib.data import transforms
+from eyelib.data.boxes import into_window
 from eyelib.data.views import Lesions
 from eyelib.devices import seeded
 
 Truth = tuple[Tensor, Tensor]  # one view's boxes (n, 4) and their kinds (n,)
+NO_BOXES = np.empty((0, 4))
 
 
 class Targets(NamedTuple):
@@ -66,12 +69,40 @@ class Scans(Images):
 
 
 @dataclass(frozen=True)
-class Eyes(Images):
-    """Paper 2's uint8 eyes (rows, 2, 3, H, W), whose boxes move with each augmented view."""
+class Augmented(Images):
+    """Images that are augmented one at a time, by `jitter` or else as in paper 2."""
+
+    jitter: transforms.Jitter | None = None
+    copies: int | None = None  # a fixed set of versions of each, so that a cache can know them
+    copy: int | None = None  # always that version; 0 is the image as it is
+
+    def batch(self, rows: np.ndarray) -> tuple[Tensor, Targets]:
+        pairs = zip(self.inputs(rows), rows, strict=True)
+        images = [self._augment(image, NO_BOXES, row, 0)[0] for image, row in pairs]
+        return torch.stack(images), self.targets(rows)
+
+    def _augment(
+        self, image: Tensor, boxes: np.ndarray, row: int, view: int
+    ) -> tuple[Tensor, np.ndarray]:
+        augment = self.jitter or transforms.augment_view
+        if self.copies is None:
+            return augment(image, boxes)
+        copy = int(torch.randint(self.copies, ())) if self.copy is None else self.copy
+        if copy == 0:
+            return image, boxes
+        # Without the run's seed, so that all runs share the cache. A site numbers its rows in its
+        # own way, so the improved recipe, which sites share, goes by the pixels.
+        name = zlib.crc32(self.source[row].tobytes()) if self.jitter else row
+        with seeded(name, view, copy):
+            return augment(image, boxes)
+
+
+@dataclass(frozen=True)
+class Eyes(Augmented):
+    """uint8 eyes (rows, 2, 3, H, W), whose boxes move with each augmented view."""
 
     lesions: Sequence[Sequence[Lesions | None]] = ()  # by row, then by view
     views: int = 2  # how many of them the model reads
-    copies: int | None = None  # a fixed set of augmentations for each view; None draws afresh
 
     def targets(self, rows: np.ndarray) -> Targets:
         lesions = [view for row in rows for view in self.lesions[row][: self.views]]
@@ -81,21 +112,11 @@ class Eyes(Images):
         eyes, truths = transforms.to_tensor(self.source[rows]), []
         for eye, row in zip(eyes, rows, strict=True):
             for view, lesions in enumerate(self.lesions[row][: self.views]):
-                boxes = lesions.boxes if lesions else np.empty((0, 4))
+                boxes = lesions.boxes if lesions else NO_BOXES
                 eye[view], boxes = self._augment(eye[view], boxes, row, view)
-                truths.append(self._as_truth(lesions and Lesions(boxes, lesions.kinds)))
+                boxes, seen = into_window(boxes, np.array([0, 0, 1, 1]))
+                truths.append(self._as_truth(lesions and Lesions(boxes[seen], lesions.kinds[seen])))
         return eyes.to(self.device), super().targets(rows)._replace(lesions=truths)
-
-    def _augment(
-        self, image: Tensor, boxes: np.ndarray, row: int, view: int
-    ) -> tuple[Tensor, np.ndarray]:
-        if self.copies is None:
-            return transforms.augment_view(image, boxes)
-        copy = int(torch.randint(self.copies, ()))
-        if copy == 0:
-            return image, boxes
-        with seeded(row, view, copy):  # without the run's seed, so that all runs share the cache
-            return transforms.augment_view(image, boxes)
 
     def _as_truth(self, lesions: Lesions | None) -> Truth | None:
         if lesions is None:

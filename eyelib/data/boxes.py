@@ -50,6 +50,12 @@ def turned(boxes: np.ndarray) -> np.ndarray:
     return np.column_stack([top, 1 - right, bottom, 1 - left])
 
 
+def warped(boxes: np.ndarray, matrix: np.ndarray) -> np.ndarray:
+    """The boxes after `affine_grid`'s `matrix` (2, 3), which must keep their sides upright."""
+    corners = (2 * boxes.reshape(-1, 2, 2) - 1 - matrix[:, 2]) @ np.linalg.inv(matrix[:, :2]).T
+    return (np.sort(corners, axis=1).reshape(-1, 4) + 1) / 2
+
+
 def covered(boxes: np.ndarray, size: int) -> np.ndarray:
     """Which pixels (size, size) of a square image any box touches."""
     mask = np.zeros((size, size), dtype=bool)

@@ -20,6 +20,7 @@ FEWEST_RIM_POINTS = 24
 MOST_OUTSIDE = 0.03  # the share of the lit shape that an outline may leave out, such as text
 BLUR = 0.5  # pixels; more would wipe out a microaneurysm
 NEIGHBOURHOOD = 1 / 40  # of the width: larger than most lesions, smaller than a shadow
+CROSS = cv2.getStructuringElement(cv2.MORPH_CROSS, (3, 3))
 GREY, SPREAD = 128, 24  # the mean and the standard deviation that local contrast is given
 
 
@@ -42,7 +43,7 @@ def isolate_fundus(photograph: Image.Image) -> tuple[Image.Image, Bounds]:
     small = _for_searching(photograph)
     if (surround := surround_colour(small)) is None:
         return photograph, (0, 0, width, height)
-    contrast = np.abs(small - surround).max(axis=2)
+    contrast = _brightest(np.abs(small - surround))
     outline = _fit_outline(contrast > STANDS_OUT)
     bright = contrast > 3 * STANDS_OUT
     if outline.radii is None and bright.mean() > 0.1:  # a glow may have hidden one side of the rim
@@ -86,7 +87,7 @@ def enhance(fundus: Image.Image, how: Enhancement) -> Image.Image:
     """Even out the lighting of a fundus on black, taking no account of the black."""
     if how == "none":
         return fundus
-    inside = np.asarray(fundus).max(axis=2) > 0
+    inside = _brightest(np.asarray(fundus)) > 0
     return _local_contrast(fundus, inside) if how == "local" else _equalise(fundus, inside)
 
 
@@ -103,11 +104,16 @@ def _local_contrast(fundus: Image.Image, inside: np.ndarray) -> Image.Image:
     covered = np.asarray(Image.fromarray(inside).convert("L").filter(blur), np.float32) / 255
     around = np.asarray(fundus.filter(blur)) / covered.clip(0.01)[..., None]
     # Resizing darkens the outermost pixels, which would show as a ring.
-    kept = ndimage.binary_erosion(inside, iterations=3, border_value=1)[..., None]
+    kept = cv2.erode(inside.view(np.uint8), CROSS, iterations=3).view(bool)[..., None]
     contrast = (np.asarray(fundus) - around) * kept
     deviation = np.sqrt(np.square(contrast).sum() / max(1, 3 * kept.sum()))
     scaled = GREY + SPREAD * contrast / max(deviation, 1)
     return Image.fromarray(scaled.clip(0, 255).astype(np.uint8))
+
+
+def _brightest(image: np.ndarray) -> np.ndarray:
+    """The largest of each pixel's three channels. `max(axis=2)` takes ten times as long."""
+    return np.maximum(np.maximum(image[..., 0], image[..., 1]), image[..., 2])
 
 
 def _for_searching(photograph: Image.Image) -> np.ndarray:

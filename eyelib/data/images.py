@@ -8,7 +8,6 @@ from typing import IO
 import numpy as np
 from PIL import Image, ImageOps
 from PIL.TiffImagePlugin import PHOTOMETRIC_INTERPRETATION
-from threadpoolctl import threadpool_limits
 
 from eyelib.cache import cached_file
 from eyelib.data.dicom import dicom_frames, is_dicom, read_dicom
@@ -35,11 +34,12 @@ class Unreadable(DataError):
         self.reasons, self.args = reasons, (root, reasons)
 
 
-def open_image(path: Path, bits: int = 16, frame: int | None = None) -> Image.Image:
+def open_image(path: Path, bits: int = 16, frame: int | None = None, draft: int = 0) -> Image.Image:
     """The picture as a viewer shows it: upright, 8-bit RGB, and black where it is transparent.
 
     A 16-bit file is white at the largest number of `bits` bits, unless it is DICOM and states
-    its own window. A volume needs `frame`, from 0.
+    its own window. A volume needs `frame`, from 0. With `draft`, a large JPEG is decoded at a half,
+    a quarter or an eighth of its size, which is far faster, but with no side under `draft` pixels.
     """
     if frame is None and (frames := count_frames(path)) > 1:
         raise ValueError(
@@ -52,6 +52,8 @@ def open_image(path: Path, bits: int = 16, frame: int | None = None) -> Image.Im
         file.seek(frame or 0)
         if file.width * file.height > MAX_PIXELS:
             raise ValueError(f"it has over {MAX_PIXELS:,} pixels")
+        if draft:
+            file.draft(None, (draft, draft))
         wide = ";16" in str(file.tile)  # Pillow keeps only the high byte of 16-bit colour
         inverted = getattr(file, "tag_v2", {}).get(PHOTOMETRIC_INTERPRETATION) == 0
         image = ImageOps.exif_transpose(file)
@@ -84,9 +86,9 @@ def count_frames(path: Path) -> int:
         return getattr(pages, "n_frames", 1)
 
 
-def picture(manifest: Manifest, row: int) -> Image.Image:
+def picture(manifest: Manifest, row: int, draft: int = 0) -> Image.Image:
     """A row's image as models and figures may see it: a fundus photograph loses its surround."""
-    image = open_image(manifest.paths[row], manifest.bits)
+    image = open_image(manifest.paths[row], manifest.bits, draft=draft)
     return cropped_fundus(image) if manifest.fundus else image
 
 
@@ -123,15 +125,12 @@ def decode_all(
 
     def write(file: IO[bytes]) -> None:
         reasons, rows = {}, range(len(manifest))
-        # Fitting a fundus is tiny algebra, which threads make ten times slower on a busy machine.
-        # And threads that each set the filter of warnings would leave it set, but for this one.
-        with threadpool_limits(1, "blas"), warnings.catch_warnings(action="ignore"):
-            decoded = in_threads(attempt, rows, "Decoding images")
-            for name, result in zip(manifest.ids, decoded, strict=True):
-                if isinstance(result, str):
-                    reasons[name] = result
-                else:
-                    file.write(result)
+        decoded = in_threads(attempt, rows, "Decoding images")
+        for name, result in zip(manifest.ids, decoded, strict=True):
+            if isinstance(result, str):
+                reasons[name] = result
+            else:
+                file.write(result)
         if reasons:
             raise Unreadable(manifest.root, reasons)
 

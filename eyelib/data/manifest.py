@@ -45,6 +45,7 @@ class Manifest:
     left_out: int = 0  # rows whose label the user excluded
     source: Path | None = None  # a user's table, folder or description
     reading: dict[str, Any] = field(default_factory=dict)  # of its description, what a run keeps
+    modality: str | None = None  # as a user's description states it
     notes: tuple[Problem, ...] = ()  # what was passed over, or deserves a second look
 
     def __post_init__(self) -> None:

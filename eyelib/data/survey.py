@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 from PIL import Image
 
+from eyelib.data.band import find_band
 from eyelib.data.copies import SIDE, for_comparing
 from eyelib.data.fundus import cropped_fundus, surround_of
 from eyelib.data.images import decode_all, decoding_key, open_image
@@ -11,7 +12,13 @@ from eyelib.data.manifest import Manifest
 from eyelib.data.own.kinds import kind_of
 
 GLANCE = np.dtype(
-    [("grey", np.uint8, (SIDE, SIDE)), ("aspect", np.float32), ("kind", "U6"), ("surround", "U8")]
+    [
+        ("grey", np.uint8, (SIDE, SIDE)),  # a small copy
+        ("aspect", np.float32),
+        ("kind", "U6"),  # of image
+        ("surround", "U8"),
+        ("band", bool),  # whether it has a band of retina
+    ]
 )
 COMMON, COMMON_IN_A_CLASS = 0.1, 0.4  # the share of images from which a model knows their kind
 
@@ -27,11 +34,10 @@ def survey(manifest: Manifest) -> np.ndarray:
 
 
 def glance(image: Image.Image, fundus: bool) -> np.ndarray:
-    """One GLANCE: a small `grey` copy and its `aspect`, the `kind` of image, and its `surround`."""
+    """One image's GLANCE."""
     kind, surround = kind_of(image), surround_of(image) if fundus else ""
-    return np.array(
-        (*for_comparing(cropped_fundus(image) if fundus else image), kind, surround), GLANCE
-    )
+    small = for_comparing(cropped_fundus(image) if fundus else image)
+    return np.array((*small, kind, surround, not fundus and find_band(image) is not None), GLANCE)
 
 
 def usual_kinds(manifest: Manifest) -> list[str]:
@@ -42,3 +48,10 @@ def usual_kinds(manifest: Manifest) -> list[str]:
     if "noise" in usual:  # no sharp line divides a fine texture from a coarse one
         usual.add("other")
     return sorted(usual - {"blank"})
+
+
+def modality_of(manifest: Manifest) -> str:
+    """Either "fundus", "oct" or "other": as it was stated, or else as the images look."""
+    if manifest.fundus:
+        return "fundus"
+    return manifest.modality or ("oct" if usual_kinds(manifest) == ["oct"] else "other")

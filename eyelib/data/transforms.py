@@ -1,11 +1,14 @@
-"""The two papers' augmentations. Each network normalises its own input."""
+"""Each paper's augmentation, and the improved recipe's. Each network normalises its own input."""
+
+import math
+from dataclasses import dataclass
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import affine_grid, grid_sample
+from torch.nn.functional import affine_grid, avg_pool2d, grid_sample
 
-from eyelib.data.boxes import mirrored, turned
+from eyelib.data.boxes import mirrored, turned, warped
 
 BRIGHTNESS = 0.15
 
@@ -39,3 +42,50 @@ def augment_view(image: Tensor, boxes: np.ndarray) -> tuple[Tensor, np.ndarray]:
     for _ in range(int(torch.randint(4, ()))):
         image, boxes = image.rot90(1, (-2, -1)), turned(boxes)
     return (image * (1 + BRIGHTNESS * (2 * torch.rand(()) - 1))).clamp(0, 1), boxes
+
+
+@dataclass(frozen=True)
+class Jitter:
+    """What another visit or another device might make of one image (3, H, W), and of its boxes."""
+
+    strength: float = 1
+    degrees: float = 0  # the largest turn
+    relights: bool = True  # after local contrast, an image's brightness no longer varies
+    boxed: bool = False  # a box can't follow a shear, or any but a quarter turn
+
+    def __call__(self, image: Tensor, boxes: np.ndarray) -> tuple[Tensor, np.ndarray]:
+        matrix = self._pose(tall=image.shape[-2] / image.shape[-1])
+        with torch.autocast(image.device.type, enabled=False):
+            sources = affine_grid(matrix[None].to(image.device), [1, *image.shape], False)
+            # Blending neighbours would blur every training image, and none that is predicted.
+            moved = grid_sample(image[None], sources, "nearest", "border", align_corners=False)[0]
+        return self._exposed(moved).clamp(0, 1), warped(boxes, matrix.numpy())
+
+    def _pose(self, tall: float) -> Tensor:
+        """The map (2, 3) from a place in the result to its source, both from -1 to 1."""
+        angle, shear = math.radians(self.degrees) * _either_way(1), self._up_to(0.15)
+        if self.boxed:
+            angle, shear = round(angle / (math.pi / 2)) * math.pi / 2, 0
+        cos, sin, mirror = math.cos(angle), math.sin(angle), math.copysign(1, _either_way(1))
+        turn = torch.tensor([[cos, -sin * tall], [sin / tall, cos]])
+        zoom = torch.tensor([[mirror * (1 + self._up_to(0.1)), 0], [shear, 1 + self._up_to(0.1)]])
+        return torch.cat([turn @ zoom, torch.tensor([[self._up_to(0.06)], [self._up_to(0.06)]])], 1)
+
+    def _exposed(self, image: Tensor) -> Tensor:
+        if self.relights:
+            image = image ** math.exp(self._up_to(0.35)) * (1 + self._up_to(0.2))
+        image = image.lerp(image.mean(), self._up_to(0.2))  # contrast
+        if self.boxed:  # noise or blur would hide the smallest lesions, but leave their boxes
+            return image
+        if (grain := self._up_to(1)) > 0.5:  # noisier, a quarter of the time
+            return image + 0.12 * (grain - 0.5) * torch.randn(image.shape[1:]).to(image.device)
+        if grain < -0.5:  # or softer
+            return image.lerp(avg_pool2d(image, 3, 1, 1, count_include_pad=False), -grain - 0.25)
+        return image
+
+    def _up_to(self, most: float) -> float:
+        return _either_way(most * self.strength)
+
+
+def _either_way(most: float) -> float:
+    return most * (2 * float(torch.rand(())) - 1)

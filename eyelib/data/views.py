@@ -2,19 +2,20 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from itertools import zip_longest
 
 import numpy as np
 import pandas as pd
 from PIL import Image
 
 from eyelib.data.boxes import EDGES, into_window
-from eyelib.data.fundus import Bounds, Enhancement, enhance, isolate_fundus
-from eyelib.data.images import as_square, decode_all, decoding_key, open_image
+from eyelib.data.framing import Framing
+from eyelib.data.fundus import Bounds, Enhancement, isolate_fundus
+from eyelib.data.images import decode_all, decoding_key, open_image
 from eyelib.data.manifest import Manifest
 from eyelib.errors import EyelibError
 
 DISC_TO_MACULA = 0.42  # in photograph heights, for IDRiD's camera
+Cut = tuple[Image.Image, np.ndarray]  # a view in its own colours, and its window
 
 
 @dataclass(frozen=True)
@@ -35,13 +36,16 @@ class Views:
     owner: str = ""  # of what is cached from them
 
 
-def load_views(manifest: Manifest, size: int, how: Enhancement, first: str = "macula") -> Views:
+def load_views(
+    manifest: Manifest, size: int, how: Enhancement, first: str = "macula", draft: int = 0
+) -> Views:
     """Prepare every view once, and keep the result in the cache.
 
     A model of one view reads the `first`: the macula's, the disc's, or a `whole` photograph.
+    `draft` is `open_image`'s.
     """
     if first == "disc":
-        views = load_views(manifest, size, how)
+        views = load_views(manifest, size, how, draft=draft)
         lesions = [eye[::-1] for eye in views.lesions]
         return Views(views.images[:, ::-1], views.windows[:, ::-1], lesions, views.owner)
     if first == "whole":
@@ -50,10 +54,10 @@ def load_views(manifest: Manifest, size: int, how: Enhancement, first: str = "ma
         manifest = replace(manifest, table=manifest.table.assign(disc_x=np.nan))
     each = np.dtype([("images", np.uint8, (2, 3, size, size)), ("windows", float, (2, 4))])
     places = manifest.table.filter([*manifest.views, "disc_x", "disc_y", "disc_shift"])
-    key = decoding_key(manifest, prepare_eye, size, how, places.to_csv(index=False))
+    key = decoding_key(manifest, prepare_eye, size, how, draft, places.to_csv(index=False))
 
     def decode(row: int) -> np.ndarray:
-        return np.array(prepare_eye(manifest, row, size, how), each)
+        return np.array(prepare_eye(manifest, row, size, how, draft), each)
 
     eyes = decode_all(manifest, key, each, decode)
     windows = np.array(eyes["windows"])
@@ -68,16 +72,19 @@ def load_views(manifest: Manifest, size: int, how: Enhancement, first: str = "ma
 
 
 def prepare_eye(
-    manifest: Manifest, row: int, size: int, how: Enhancement, opened: Sequence[Image.Image] = ()
+    manifest: Manifest, row: int, size: int, how: Enhancement, draft: int = 0
 ) -> tuple[np.ndarray, np.ndarray]:
-    """One eye's views as uint8 (2, 3, size, size), and their windows (2, 4).
+    """One eye's views as uint8 (2, 3, size, size), and their windows (2, 4)."""
+    cut = cut_views(manifest.table.iloc[row], _isolated(manifest, row, draft))
+    return framed_views(cut, size, how)
 
-    `opened` may hold its two photographs, if they have been decoded already.
-    """
-    views = zip_longest(manifest.views, opened)
-    images, windows = zip(*(cut_view(manifest, row, *view) for view in views), strict=True)
-    resized = (image.resize((size, size), Image.Resampling.BICUBIC) for image in images)
-    return np.stack([as_square(enhance(one, how), size) for one in resized]), np.stack(windows)
+
+def framed_views(cut: Sequence[Cut], size: int, how: Enhancement) -> tuple[np.ndarray, np.ndarray]:
+    """`prepare_eye`, from the eye's `cut_views`."""
+    (macula, disc), windows = zip(*cut, strict=True)
+    framing = Framing(size, size, enhance=how)
+    first = framing.apply(macula)[0]
+    return np.stack([first, first if disc is macula else framing.apply(disc)[0]]), np.stack(windows)
 
 
 def placed_views(manifest: Manifest, row: int) -> tuple[int, ...]:
@@ -86,17 +93,28 @@ def placed_views(manifest: Manifest, row: int) -> tuple[int, ...]:
     return (0, 1) if "disc_shift" in table or table["macula"][row] == table["disc"][row] else (0,)
 
 
-def cut_view(
-    manifest: Manifest, row: int, view: str, opened: Image.Image | None = None
-) -> tuple[Image.Image, np.ndarray]:
-    """One view without its surround, and its window. `opened` is its photograph, if at hand."""
-    eye = manifest.table.iloc[row]
-    opened = opened or open_image(manifest.root / eye[view], manifest.bits)
-    photograph, bounds = isolate_fundus(opened)
-    if pd.notna(eye.get("disc_x")):
-        bounds = _field_around(view, eye["disc_x"], eye["disc_y"], photograph.size)
-    shift = eye.get("disc_shift", 0) if view == "disc" else 0
-    return photograph.crop(bounds), np.divide(bounds, photograph.size * 2) + [shift, 0, shift, 0]
+def cut_views(eye: pd.Series, isolated: Sequence[tuple[Image.Image, Bounds]]) -> list[Cut]:
+    """A table row's two views, from `isolate_fundus` of its two photographs, or its only one."""
+    cuts = []
+    cropped = pd.notna(eye.get("disc_x"))
+    for view, (photograph, bounds) in {"macula": isolated[0], "disc": isolated[-1]}.items():
+        if cropped:
+            bounds = _field_around(view, eye["disc_x"], eye["disc_y"], photograph.size)
+        shift = eye.get("disc_shift", 0) if view == "disc" else 0
+        window = np.divide(bounds, photograph.size * 2) + [shift, 0, shift, 0]
+        cuts.append((photograph.crop(bounds), window))
+    return cuts if cropped or len(isolated) == 2 else [cuts[0]] * 2
+
+
+def cut_view(manifest: Manifest, row: int, view: str) -> Cut:
+    """One view without its surround, and its window."""
+    cut = cut_views(manifest.table.iloc[row], _isolated(manifest, row))
+    return cut[manifest.views.index(view)]
+
+
+def _isolated(manifest: Manifest, row: int, draft: int = 0) -> list[tuple[Image.Image, Bounds]]:
+    files = dict.fromkeys(manifest.root / manifest.table[view][row] for view in manifest.views)
+    return [isolate_fundus(open_image(file, manifest.bits, draft=draft)) for file in files]
 
 
 def _field_around(view: str, disc_x: float, disc_y: float, size: tuple[int, int]) -> Bounds:

@@ -12,7 +12,7 @@ from tempfile import TemporaryDirectory
 import yaml
 
 from eyelib.data.manifest import Manifest
-from eyelib.data.survey import usual_kinds
+from eyelib.data.survey import modality_of
 from eyelib.deployment.coordinator import init_coordinator, running_link
 from eyelib.deployment.keys import LOOPBACK
 from eyelib.deployment.node import LOG, init_site, running_node
@@ -46,11 +46,10 @@ class Stage:
 
 def set_stage(root: Path, manifest: Manifest, size: str, settings: dict[str, str]) -> Stage:
     """Deal `manifest` as chapter 6 would among three sites, each with a table and a key."""
-    only_oct = usual_kinds(manifest) == ["oct"]
     stated = {
         "address": f"{LOOPBACK}:{free_port()}",
         "grades" if manifest.grades else "classes": manifest.classes,
-        "modality": "fundus" if manifest.fundus else "oct" if only_oct else "other",
+        "modality": modality_of(manifest),
         "size": size,
         "settings": settings,
     }

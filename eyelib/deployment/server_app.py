@@ -18,17 +18,18 @@ from flwr.serverapp import Grid, ServerApp
 
 import eyelib
 from eyelib.deployment.coordinator import JOB, NEWS, ORDERS, OUTCOME
-from eyelib.deployment.site_work import TEACHER_HEAD
+from eyelib.deployment.site_work import CLOSED_FORM, TEACHER_HEAD
 from eyelib.deployment.study import Study
 from eyelib.errors import EyelibError
 from eyelib.experiments import records
+from eyelib.experiments.improved import Improved
 from eyelib.experiments.learners import epoch_share, strategy_for
 from eyelib.experiments.method import method_for
-from eyelib.experiments.settings import Settings
-from eyelib.federation.apps import pack, run_server, server_app
+from eyelib.federation.apps import pack, run_server, server_app, unpack
 from eyelib.federation.strategy import SiteError, StrictFedAvg
 from eyelib.fingerprint import Fingerprint
 from eyelib.metrics import Tally
+from eyelib.models.linear_heads import Sums
 from eyelib.models.pretrained import load_vit
 from eyelib.models.teacher import teacher_head
 from eyelib.rounds import Progress
@@ -50,7 +51,7 @@ class Coordinator:
     say: Callable[[str], None] = print
 
     @property
-    def settings(self) -> Settings:
+    def settings(self) -> Any:  # noqa: ANN401
         return self.study.settings_of(len(self.nodes))
 
     def train(self, out: Path) -> None:
@@ -66,16 +67,19 @@ class Coordinator:
                 return self.say(f"The run in {out} was finished already.")
             run = {"run": writer.record.setdefault("id", secrets.token_hex(8))}
             write_record(writer.folder, writer.record)
-            if settings.alpha < 1:
+            if settings.has_teacher:
                 self._fit_teacher(writer.folder / ".teacher", run)
             held = writer.record["data"]["images"].get("train", 1)
             fedavg = self._fedavg("student", **run, **{"epoch-share": epoch_share(settings, held)})
             fedavg.rule, model = strategy_for(settings), method.model(len(self.study.labels))
+            facts = {}
+            if isinstance(method, Improved) and method.awaits_closed_form(model):
+                facts = method.fit_head(model, self._sums(model, run))
             progress = method.progress(trainable_weights(model), bool(self.study.grades))
             self._rounds(fedavg, progress, writer)
             load_trainable(model, progress.best_weights)
-            shape = [3, settings.image_size, settings.image_size]
-            facts = records.training_facts(model, shape, progress, method.facts(model, []))
+            facts |= method.facts(model, [])
+            facts = records.training_facts(model, settings.shape, progress, facts)
             facts |= (
                 self._scores(fedavg, progress.best_weights)
                 if progress.validates
@@ -140,6 +144,13 @@ class Coordinator:
         make_private(folder)
         self._rounds(self._fedavg("teacher", **run), progress, RunWriter(folder, {}))
         self._fedavg(TEACHER_HEAD, **run).ask(self.grid, "Teaching", pack(progress.best_weights))
+
+    def _sums(self, model: torch.nn.Module, run: dict[str, str]) -> list[Sums]:
+        """Each site's sums of its features, checked as its weights would be."""
+        width, fedavg = len(model.get_buffer("head.running_mean")), self._fedavg(CLOSED_FORM, **run)
+        none = Sums.of(torch.zeros(1, width), torch.zeros(1).long(), len(self.study.labels))
+        replies = fedavg.ask(self.grid, "The closed form", answer_like=pack(none._asdict()))
+        return [Sums(**unpack(reply, "arrays")) for reply in replies]
 
     def _rounds(self, fedavg: StrictFedAvg, progress: Progress, writer: RunWriter) -> None:
         def end_of_round() -> None:

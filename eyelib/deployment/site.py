@@ -4,6 +4,7 @@ import json
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -14,7 +15,6 @@ from eyelib.data.manifest import Manifest
 from eyelib.data.splits import FEWEST_GROUPS, split_rows, with_validation
 from eyelib.deployment.study import Study
 from eyelib.errors import EyelibError, Refusal
-from eyelib.experiments.settings import Settings
 from eyelib.migrations import updated_settings
 from eyelib.storage import make_private, write_bytes
 
@@ -26,7 +26,7 @@ class Site:
     folder: Path
     data: Path
     study: Study
-    settings: Settings
+    settings: Any  # of either recipe
 
     @cached_property
     def manifest(self) -> Manifest:

@@ -1,6 +1,7 @@
 """A real site's part in a round. What it must remember goes to its disk, so that a run resumes."""
 
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any, cast
 
@@ -14,6 +15,7 @@ from eyelib.deployment.site import Site
 from eyelib.errors import Refusal
 from eyelib.experiments import teaching
 from eyelib.experiments.federated_deit import FederatedDeiT
+from eyelib.experiments.improved import Improved, feature_sums, name_scans_without_a_band
 from eyelib.experiments.learners import recipe_for
 from eyelib.experiments.method import method_for
 from eyelib.experiments.running import on_this_machine
@@ -22,7 +24,7 @@ from eyelib.metrics import score, tally
 from eyelib.storage import write_bytes
 from eyelib.training import Learner, Weights, load_trainable, probabilities
 
-TEACHER_HEAD = "teacher-head"
+TEACHER_HEAD, CLOSED_FORM = "teacher-head", "closed form"  # stages outside the rounds
 
 
 def work(site: Site, number: int, message: Message, context: Context) -> Message:
@@ -35,6 +37,10 @@ def work(site: Site, number: int, message: Message, context: Context) -> Message
         _save(memory, TEACHER_HEAD, unpack(message.content, "arrays"))
         return Message(RecordDict(), reply_to=message)
     learner = _learner(site, number, config, memory, taught=kind == MessageType.TRAIN)
+    if stage == CLOSED_FORM:
+        name_scans_without_a_band(site.manifest, site.settings, partial(print, SPOKEN, sep=""))
+        sums = feature_sums(learner, len(site.study.labels))
+        return Message(RecordDict({"arrays": pack(sums._asdict())}), reply_to=message)
     if kind == MessageType.QUERY:
         load_trainable(learner.task.model, unpack(message.content, "arrays"))
         return Message(RecordDict({"metrics": _final_counts(site, learner)}), reply_to=message)
@@ -56,7 +62,7 @@ def _learner(
 ) -> Learner:
     manifest, settings = site.manifest, on_this_machine(site.settings)
     method, rows = (
-        cast(FederatedDeiT, method_for(settings)),
+        cast(FederatedDeiT | Improved, method_for(settings)),
         (site.rows("train"), site.rows("validation")),
     )
     folds = np.where(site.parts == "test", settings.fold, -1)
@@ -64,11 +70,11 @@ def _learner(
         teacher = teaching.teacher_task(manifest, settings, folds)
         return Learner(teacher, teaching.teacher_recipe(settings), *rows, number)
     task = method.task(method.model(len(manifest.classes)), manifest)
-    if taught and settings.alpha < 1:
+    if taught and settings.has_teacher:
         teacher = teaching.teacher_task(manifest, settings, folds)
         load_trainable(teacher.model, _load(memory, TEACHER_HEAD))
         task = teaching.taught(task, teacher, settings)
-    recipe = replace(recipe_for(settings), epoch_share=config["epoch-share"])
+    recipe = replace(recipe_for(settings), epoch_share=config.get("epoch-share", 1))
     return method.learner(Learner(task, recipe, *rows, number), pd.DataFrame(), memory)
 
 

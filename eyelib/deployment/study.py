@@ -1,13 +1,14 @@
 """What a coordinator and its sites have agreed: the classes, and how to train."""
 
 from pathlib import Path
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
 from eyelib.data.own.description import Names, read_stated
 from eyelib.errors import EyelibError
-from eyelib.experiments.settings import Settings, settings_for
+from eyelib.experiments.improved_settings import ImprovedSettings
+from eyelib.experiments.settings import settings_for
 
 STUDY, CA, SITES = "study.yml", "ca.crt", "sites"
 NOT_AGREED = (
@@ -20,14 +21,15 @@ NOT_AGREED = (
     "device",
     "checkpoint",
     "init",
+    "eyes",
 )
 TEMPLATE = """\
 address: {address}
 classes: [healthy, diseased]  # every label that a site may have; or `grades`, from mild to severe
 modality: oct  # oct, fundus or other
 size: full
-settings:  # any of paper 1's
-  alpha: 1  # no teacher
+settings:  # any of that recipe's
+  recipe: improved  # or published, for paper 1's method
 """
 
 
@@ -60,9 +62,11 @@ class Study(BaseModel):
         """In the order of the model's outputs."""
         return self.grades or sorted(self.classes)
 
-    def settings_of(self, sites: int) -> Settings:
-        """The run's settings. Each site puts in its own device."""
+    def settings_of(self, sites: int) -> Any:  # noqa: ANN401
+        """The run's settings, of either recipe. Each site puts in its own device."""
         settings = settings_for(self.size, clients=sites, **self.settings)
+        if isinstance(settings, ImprovedSettings):
+            settings = settings.for_kind(self.modality, bool(self.grades))
         return settings.but(learning_rate=settings.peak_rate)
 
 

@@ -15,9 +15,13 @@ from pydantic import (
     model_validator,
 )
 
+from eyelib.data.framing import Framing
+from eyelib.data.manifest import Manifest
 from eyelib.data.own.description import clean
 from eyelib.errors import EyelibError, bullet_list, suggest
+from eyelib.storage import run_folder_of
 
+VIT = "vit_{}_patch16_224.augreg_in21k_ft_in1k"
 # Settings that are refused wherever they would have no effect. A chapter refuses all that are so.
 STRICT = ("focal_gamma", "strategy", "proximal_mu", "server_rate", "lora_alpha")
 
@@ -36,7 +40,7 @@ def _as_name(value: object) -> object:
 
 def _whole_path(value: object) -> object:
     """A run may be reopened from another working directory."""
-    return str(Path(value).expanduser().absolute()) if isinstance(value, str | Path) else value
+    return str(run_folder_of(value).absolute()) if isinstance(value, str | Path) else value
 
 
 Count = Annotated[int, Field(ge=1)]
@@ -53,6 +57,7 @@ class CommonSettings(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
     size: str = "full"  # the size that these settings started from
+    recipe: Literal["published"] = "published"  # the paper's own method, or chapter 16's
     seed: Seed = 0  # seeds the new weights, the sampling and the augmentation
     device: Literal["auto", "cpu", "cuda", "mps"] = "auto"  # where to train
     precision: Precision = "auto"  # the arithmetic; auto is mixed where the hardware has it
@@ -99,12 +104,42 @@ class CommonSettings(BaseModel):
 
     def but(self, **changes: object) -> Self:
         """A checked copy with some settings changed."""
+        if changes.get("recipe", self.recipe) != self.recipe:
+            raise EyelibError(
+                "`recipe` decides which other settings there are, so give it to `settings_for` or "
+                "`two_view_settings`."
+            )
         return checked(type(self), self.model_dump() | changes).refusing_idle(STRICT, changes)
 
     @property
     def method(self) -> str:
         """The name of the method that these settings describe."""
         raise NotImplementedError
+
+    @property
+    def by_eye(self) -> bool:
+        """Whether the model takes an eye's two views, and not one image."""
+        return False
+
+    @property
+    def framing(self) -> Framing:
+        """How one picture becomes the model's input."""
+        return Framing(self.image_size, self.image_size)
+
+    @property
+    def shape(self) -> list[int]:
+        """That of one input."""
+        image = [3, self.framing.height, self.framing.width]
+        return [2, *image] if self.by_eye else image
+
+    @property
+    def sampling(self) -> dict[str, float]:
+        """`Recipe`'s `balance`, and the most that its `epoch_share` may be."""
+        return {"balance": 1.0, "epoch_share": 1.0}
+
+    def for_data(self, manifest: Manifest) -> Self:
+        """These settings, with whatever follows from the data."""
+        return self
 
     def needs(self) -> list[tuple[str, object, str]]:
         """Names of settings, whether they have any effect here, and what that takes."""

@@ -34,8 +34,7 @@ class FederatedDeiT(Method[Settings]):
 
     head = "heads"
 
-    @staticmethod
-    def select(manifest: Manifest) -> Manifest:
+    def select(self, manifest: Manifest) -> Manifest:
         return manifest.photographs
 
     def trunks(self) -> dict[str, str | None]:
@@ -94,7 +93,7 @@ class FederatedDeiT(Method[Settings]):
         return Task(model.to(settings.device), data, criterion, rates.__getitem__)
 
     def prepare(self, run: Trained, manifest: Manifest) -> tuple[Task, Facts]:
-        if self.settings.alpha == 1:
+        if not self.settings.has_teacher:
             return run.task, {"teacher": None}
         teacher = fit_teacher(manifest, self.settings, run.cohort)
         facts = {

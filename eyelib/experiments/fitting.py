@@ -43,7 +43,7 @@ def fit(
     `strategy` its FedAvg. A copy of your model is trained, so yours stays as it was.
     """
     manifest = method_for(settings).select(manifest)
-    settings = with_own_sites(manifest, on_this_machine(settings))
+    settings = with_own_sites(manifest, on_this_machine(settings).for_data(manifest))
     settings = settings.but(learning_rate=settings.peak_rate)  # now nothing is left to `auto`
     method, cohort = method_for(settings), records.cohort_for(manifest, settings, out)
     own = OwnParts(model, loss, strategy)

@@ -15,6 +15,7 @@ from eyelib.cache import cached_array, cached_bytes
 from eyelib.data.transforms import to_tensor
 from eyelib.devices import mixed_precision
 from eyelib.fingerprint import Fingerprint, fingerprint
+from eyelib.models.pooled_net import PooledNet
 from eyelib.models.view_encoder import ViewEncoder
 from eyelib.storage import digest
 
@@ -46,8 +47,8 @@ def cached_features(
 
 
 @contextmanager
-def overriding(layer: nn.Module, **methods: Callable) -> Iterator[None]:
-    """Inside, one layer calls `methods` in place of its own."""
+def overriding(layer: nn.Module, **methods: object) -> Iterator[None]:
+    """Inside, one layer has those `methods`, or other attributes, in place of its own."""
     before = {name: vars(layer)[name] for name in methods if name in vars(layer)}
     vars(layer).update(methods)
     try:
@@ -69,18 +70,46 @@ def cached_early_layers(model: nn.Module, owner: str = "", store: bool = True) -
         for encoder in (layer for layer in model.modules() if isinstance(layer, ViewEncoder)):
             layers = encoder.early_layers()
             code = Fingerprint(type(encoder), vars(encoder).get("forward_early"), layers, LIBRARIES)
-            if not (code.own or any(_varies(layer, encoder) for layer in layers.modules())):
+            if not (code.own or any(_varies(layer, encoder.cnn) for layer in layers.modules())):
                 cached = partial(_by_image, encoder.forward_early, code.digest, owner, store)
                 stack.enter_context(overriding(encoder, forward_early=cached))
         yield
 
 
-def _varies(layer: nn.Module, encoder: ViewEncoder) -> bool:
-    """Whether it learns, is random, or follows the batch. The CNN's own batch-norms never do."""
+@contextmanager
+def cached_descriptions(model: PooledNet, owner: str = "") -> Iterator[None]:
+    """Inside, a model with a frozen trunk and no boxes reads `describe` from the cache."""
+    layers = nn.ModuleList([model.normalise, model.trunk, model.taps])
+    options = {n: v for n, v in vars(model).items() if n in ("indices", "deviation") or callable(v)}
+    code = Fingerprint(type(model), options, layers, LIBRARIES)
+    if code.own or model.box_head or any(_varies(one, model.trunk) for one in layers.modules()):
+        yield
+        return
+    describe = model.describe
+
+    def cached(images: Tensor) -> tuple[Tensor]:
+        device = images.device.type
+        mixed = torch.is_autocast_enabled(device) and torch.get_autocast_dtype(device)
+
+        def features(image: Tensor) -> np.ndarray:
+            # Alone, so that an entry's bits don't depend on who wrote it.
+            key = digest(code.digest, device, str(mixed), image.cpu().numpy().tobytes())
+            return cached_array("features", key, lambda: describe(image)[0].cpu().numpy(), owner)
+
+        if images.requires_grad:  # a layer in front of it learns
+            return (describe(images)[0],)
+        return (torch.from_numpy(np.concatenate([*map(features, images.split(1))])).to(device),)
+
+    with overriding(model, describe=cached):
+        yield
+
+
+def _varies(layer: nn.Module, trunk: nn.Module) -> bool:
+    """Whether it learns, is random, or follows the batch. The `trunk`'s own batch-norms never do."""
     options = vars(layer)
     if options.get("p") or options.get("drop_prob") or isinstance(layer, nn.RReLU):
         return True
-    if "track_running_stats" in options and layer not in encoder.cnn.modules():
+    if "track_running_stats" in options and layer not in trunk.modules():
         return True
     return any(weights.requires_grad for weights in layer.parameters(recurse=False))
 

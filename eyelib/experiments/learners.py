@@ -13,7 +13,7 @@ from eyelib.training import Learner, Recipe, Task
 
 def epoch_share(settings: CommonSettings, held: int) -> float:
     """The draws in an epoch for each of the `held` training images of all the sites."""
-    return min(1.0, (settings.images_per_epoch or held) / held)
+    return min(settings.sampling["epoch_share"], (settings.images_per_epoch or held) / held)
 
 
 def recipe_for(settings: CommonSettings, cohort: pd.DataFrame | None = None) -> Recipe:
@@ -28,6 +28,7 @@ def recipe_for(settings: CommonSettings, cohort: pd.DataFrame | None = None) -> 
         seed=settings.seed,
         epoch_share=1.0 if cohort is None else epoch_share(settings, len(rows_of(cohort, "train"))),
         precision=pick_precision(settings.precision, settings.device),
+        balance=settings.sampling["balance"],
     )
 
 

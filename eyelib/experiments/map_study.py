@@ -10,8 +10,11 @@ from PIL import Image
 from torch import Tensor
 from tqdm.auto import tqdm
 
+from eyelib.data.band import find_band, flattened
+from eyelib.data.batches import NO_BOXES
 from eyelib.data.boxes import covered
-from eyelib.data.images import load_images
+from eyelib.data.framing import load_framed
+from eyelib.data.images import load_images, picture
 from eyelib.data.manifest import Manifest
 from eyelib.data.transforms import to_tensor
 from eyelib.errors import EyelibError
@@ -32,6 +35,7 @@ from eyelib.explain.scores import (
     shuffled,
 )
 from eyelib.explain.watching import Model
+from eyelib.models.pooled_net import PooledNet
 from eyelib.resampling import mean_interval
 from eyelib.runs import write_table
 
@@ -47,20 +51,34 @@ def inputs(trained: Trained, manifest: Manifest, rows: np.ndarray | int) -> Tens
     """The model's input tensor for some `rows` of the data set, or for one row."""
     if isinstance(trained, TrainedTwoView):
         return to_tensor(trained.views.images[rows])
-    return to_tensor(load_images(manifest, cast(Model, trained.model).image_size)[rows])
+    if trained.framing:
+        return to_tensor(load_framed(manifest, trained.framing)[0][rows])
+    return to_tensor(load_images(manifest, cast(Model, trained.model).shape[-1])[rows])
+
+
+def on_picture(trained: Trained, manifest: Manifest, row: int, heat: np.ndarray) -> np.ndarray:
+    """A map of one row's `inputs`, ready to lay over its `picture`: a band is bent back."""
+    return trained.framing.undo(heat, picture(manifest, row)) if trained.framing else heat
 
 
 def lesion_masks(trained: Trained, manifest: Manifest, rows: np.ndarray) -> np.ndarray:
     """Where those rows' known lesions are, in the shape of their maps."""
-    size = cast(Model, trained.model).image_size
+    height, width = cast(Model, trained.model).shape[-2:]
     if isinstance(trained, TrainedTwoView):
         views = [view for row in rows for view in trained.views.lesions[row]]
-        masks = [covered(view.boxes if view else np.empty((0, 4)), size) for view in views]
-        return np.reshape(masks, (len(rows), 2, size, size))
+        masks = np.array([covered(view.boxes if view else NO_BOXES, width) for view in views])
+        return masks.reshape(len(rows), 2, height, width)
+    masks = np.zeros((len(rows), height, width), dtype=bool)
     if manifest.outline is None:
-        return np.zeros((len(rows), size, size), dtype=bool)
-    outlines = (Image.fromarray(manifest.outline(name)) for name in manifest.ids[rows])
-    return np.array([np.asarray(outline.resize((size, size))) for outline in outlines])
+        return masks
+    banded = bool(trained.framing and trained.framing.band)
+    for mask, row in zip(masks, rows, strict=True):
+        outline = Image.fromarray(manifest.outline(manifest.ids[row]))
+        if band := banded and find_band(picture(manifest, row)):
+            mask[:] = flattened(outline, band, height, width)[0] > 127
+        else:
+            mask[:] = outline.resize((width, height))
+    return masks
 
 
 def with_lesions(trained: Trained, manifest: Manifest, rows: np.ndarray) -> np.ndarray:
@@ -123,8 +141,13 @@ def randomisation_scores(trained: Trained, manifest: Manifest, rows: np.ndarray)
 
 
 def model_maps(model: Model, images: Tensor, classes: np.ndarray | None = None) -> Maps:
-    """Every Grad-CAM++ map, then the whole transformer's raw one and its rollout."""
+    """Every Grad-CAM++ map, then the whole transformer's raw one and its rollout.
+
+    The improved recipe's network has only its contributions.
+    """
     cams = grad_cam(model, images, classes, allow_constant=True)
+    if isinstance(model, PooledNet):
+        return cams
     raw = grad_cam(model, images, classes, raw_tokens=True, allow_constant=True)
     whole, rolled = rollout(model, images, allow_constant=True).popitem()
     cams[f"{whole}, raw tokens"] = raw[whole]
@@ -167,7 +190,7 @@ def record_map_scores(trained: Trained, manifest: Manifest, destination: str | P
 
 
 def _with_rivals(maps: Maps, batch: np.ndarray) -> Maps:
-    shape = maps[ROLLOUT].shape
+    shape = next(iter(maps.values())).shape
     noise = [random_maps((1, *shape[1:]), np.random.default_rng(row)) for row in batch]
     return maps | {BLOB: centred_blob(shape), RANDOM: np.concatenate(noise)}
 

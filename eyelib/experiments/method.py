@@ -20,7 +20,12 @@ from eyelib.rounds import Progress
 from eyelib.training import Learner, Task, Weights
 
 # By the name in `run.json`, which is also that of its module
-METHODS = {"federated_deit": "FederatedDeiT", "private": "PrivateDeiT", "two_view": "TwoView"}
+METHODS = {
+    "federated_deit": "FederatedDeiT",
+    "private": "PrivateDeiT",
+    "two_view": "TwoView",
+    "improved": "Improved",
+}
 Facts = dict[str, Any]  # for `run.json`
 
 
@@ -32,9 +37,8 @@ class Method(ABC, Generic[Kind]):
     repeatable: ClassVar[bool] = True  # the same seed gives the same weights
     head: ClassVar[str]  # the name of the layer that scores the classes
 
-    @staticmethod
     @abstractmethod
-    def select(manifest: Manifest) -> Manifest:
+    def select(self, manifest: Manifest) -> Manifest:
         """The data set with one row for each of the model's inputs: an image, or an eye."""
 
     @abstractmethod
@@ -89,4 +93,6 @@ def method_for(settings: CommonSettings) -> Method:
 
 def build_model(manifest: Manifest, settings: CommonSettings) -> nn.Module:
     """The untrained network that `fit` would build, for you to change and pass as `model`."""
-    return method_for(settings).build_model(len(manifest.classes), len(manifest.boxed_kinds))
+    manifest = method_for(settings).select(manifest)
+    method = method_for(settings.for_data(manifest))
+    return method.build_model(len(manifest.classes), len(manifest.boxed_kinds))

@@ -7,6 +7,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 import torch
 from torch import nn
@@ -153,8 +154,7 @@ def finish(
     if inherited:
         tables[runs.INHERITED] = pd.DataFrame(sorted(inherited), columns=["part", "id"])
     asked = questions(trained.classes, trained.graded)
-    image = [3, settings["image_size"], settings["image_size"]]
-    shape = [2, *image] if len(manifest.views) == 2 else image
+    shape = list(trained.task.data.inputs(np.array([0])).shape[1:])
     facts = training_facts(trained.model, shape, progress, facts) | {
         "hardware": describe_hardware(settings["device"]),
         "input": describe_input(manifest),

@@ -12,6 +12,7 @@ from eyelib.errors import EyelibError
 from eyelib.experiments import records
 from eyelib.experiments.cohort import sites_of
 from eyelib.experiments.common_settings import CommonSettings, checked
+from eyelib.experiments.improved_settings import ImprovedSettings
 from eyelib.experiments.method import METHODS, Method, method_for
 from eyelib.experiments.running import Trained, on_this_machine
 from eyelib.experiments.settings import Settings
@@ -19,7 +20,10 @@ from eyelib.experiments.two_view_settings import TwoViewSettings
 from eyelib.run_checks import Damaged
 from eyelib.runs import COHORT, RECORD, WEIGHTS, Run, load_run
 
-SETTINGS = dict.fromkeys(METHODS, Settings) | {"two_view": TwoViewSettings}
+SETTINGS = dict.fromkeys(METHODS, Settings) | {
+    "two_view": TwoViewSettings,
+    "improved": ImprovedSettings,
+}
 
 
 def open_run(
@@ -65,7 +69,10 @@ def model_of(run: Run, method: Method, own: nn.Module | None = None) -> nn.Modul
                 f"{run.folder} trained your own model, {passed}, and a run holds no code. In "
                 "Python, build it again, and pass it as `model` to `open_run` or `predict`."
             )
-        records.refuse_other_trunk(run, method)
+        if run.record.get("holds_trunk"):  # a demo, all of whose weights were trained
+            method = method_for(method.settings.but(pretrained=False))
+        else:
+            records.refuse_other_trunk(run, method)
     classes, kinds = run.record["data"]["classes"], run.record["input"]["lesions"]
     run.load_into(model := method.model(len(classes), len(kinds), own))
     return model

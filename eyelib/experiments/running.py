@@ -7,6 +7,7 @@ import torch
 from flwr.serverapp.strategy import Strategy
 from tqdm.auto import tqdm
 
+from eyelib.data.framing import Framing
 from eyelib.devices import pick_device, pick_precision
 from eyelib.experiments.cohort import rows_of
 from eyelib.experiments.common_settings import Kind
@@ -27,6 +28,7 @@ class Trained:
     classes: list[str]
     history: pd.DataFrame
     graded: bool = field(default=False, kw_only=True)
+    framing: Framing | None = field(default=None, kw_only=True)  # if it is more than a squeeze
 
     @property
     def model(self) -> torch.nn.Module:

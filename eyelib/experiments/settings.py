@@ -4,9 +4,9 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
 
-from eyelib.experiments.common_settings import CommonSettings, Count, Listed, Positive, sized
+from eyelib.experiments.common_settings import VIT, CommonSettings, Count, Listed, Positive, sized
+from eyelib.experiments.improved_settings import improved_settings, is_improved
 
-VIT = "vit_{}_patch16_224.augreg_in21k_ft_in1k"
 # What differential privacy needs of the other settings, and why.
 PRIVACY_NEEDS: dict[str, tuple[object, str]] = {
     "alpha": (1, "the teacher's head is fitted without noise"),
@@ -64,11 +64,15 @@ class Settings(CommonSettings):
     def method(self) -> str:
         return "private" if self.epsilon else "federated_deit"
 
+    @property
+    def has_teacher(self) -> bool:
+        return self.alpha < 1
+
     def needs(self) -> list[tuple[str, object, str]]:
         teacher = "teacher temperature teacher_image_size cache_teacher teacher_rounds"
         lora = self.rank and self.trains == "adapters"
         return super().needs() + [
-            (teacher, self.alpha < 1, "`alpha` is under 1"),
+            (teacher, self.has_teacher, "`alpha` is under 1"),
             ("student blocks patch_sizes embedding_rate", not self.baseline, "`baseline` is None"),
             ("lora_alpha targets freeze_a", lora, "`rank` is above 0, and `trains` is adapters"),
             ("delta sampling_rate clip", self.epsilon, "`epsilon` is set"),
@@ -140,11 +144,14 @@ SIZES: dict[str, dict[str, Any]] = {
 FOR_PRIVACY: dict[str, Any] = {"trains": "heads", "local_epochs": 8, "learning_rate": 0.05}
 
 
-def settings_for(size: str = "quick", **changes: object) -> Settings:
+def settings_for(size: str = "quick", **changes: object) -> Any:  # noqa: ANN401
     """The settings of a named size, with `changes`. A change of None keeps the size's own value.
 
     With `epsilon`, the size first takes on what privacy needs, and a recipe that suits the noise.
+    They are `Settings`, or with `recipe="improved"`, `ImprovedSettings`.
     """
+    if is_improved(changes):
+        return improved_settings(size, "oct", changes)
     private = {name: needed for name, (needed, _) in PRIVACY_NEEDS.items()} | FOR_PRIVACY
     sizes = {name: own | private for name, own in SIZES.items()}
     return sized(Settings, sizes if changes.get("epsilon") else SIZES, size, **changes)

@@ -20,6 +20,7 @@ from eyelib.data.views import Views, load_views
 from eyelib.devices import seeded
 from eyelib.errors import EyelibError
 from eyelib.experiments.cohort import cohort_table, rows_of
+from eyelib.experiments.common_settings import CommonSettings
 from eyelib.experiments.fitting import fit
 from eyelib.experiments.frozen_cache import cached_early_layers
 from eyelib.experiments.method import Facts, Method
@@ -30,6 +31,7 @@ from eyelib.losses import Loss
 from eyelib.metrics import labels_and_chances, mean_entropy, score, score_grades
 from eyelib.models import lora, mvcavit, pretrained
 from eyelib.models.box_head import Proposals
+from eyelib.models.outputs import predict_outputs
 from eyelib.models.view_encoder import ViewEncoder
 from eyelib.rounds import Progress
 from eyelib.training import Learner, Task, Weights, trainable_weights
@@ -43,14 +45,8 @@ class TwoView(Method[TwoViewSettings]):
 
     head = "grade_head"
 
-    @staticmethod
-    def select(manifest: Manifest) -> Manifest:
-        if len(manifest.eyes.views) < 2:
-            raise EyelibError(
-                f"{manifest.name} has one view. Use deepdrid, idrid, drtid, phantom, or fundus "
-                "photographs of your own."
-            )
-        return manifest.eyes
+    def select(self, manifest: Manifest) -> Manifest:
+        return two_views_of(manifest)
 
     def trunks(self) -> dict[str, str | None]:
         return {self.settings.cnn: None, self.settings.vit: self.settings.checkpoint}
@@ -87,9 +83,9 @@ class TwoView(Method[TwoViewSettings]):
         if settings.variant == "m4" and "mix_logits" not in trainable_weights(model):
             raise EyelibError("m4's swarm sets the trainable `mix_logits` of an MVCAViT. Use m3.")
         views = load_views(manifest, settings.image_size, settings.enhance, settings.single_view)
-        shown = 1 if settings.variant == "m1" else 2
         copies = settings.copies if settings.caches_lower_layers else None
-        data = Eyes(views.images, manifest.labels, settings.device, views.lesions, shown, copies)
+        source = views.images, manifest.labels, settings.device
+        data = Eyes(*source, copies=copies, lesions=views.lesions, views=settings.views)
         weights = settings.grade_weight, settings.box_weight, settings.penalty_weight
 
         def criterion(outputs: mvcavit.Outputs | Tensor, targets: Targets) -> Tensor:
@@ -133,13 +129,23 @@ class TwoView(Method[TwoViewSettings]):
         return {"mix": dict(zip(("macula", "cnn"), model.mix.tolist(), strict=True))}
 
 
+def two_views_of(manifest: Manifest) -> Manifest:
+    """The data set with a row for each eye, or an error if it has none."""
+    if len(manifest.eyes.views) < 2:
+        raise EyelibError(
+            f"{manifest.name} has one view. Use deepdrid, idrid, drtid, phantom, or fundus "
+            "photographs of your own."
+        )
+    return manifest.eyes
+
+
 @dataclass(frozen=True)
 class TrainedTwoView(Trained):
     """A trained two-view model, which can also be asked for boxes."""
 
     manifest: Manifest
     views: Views
-    settings: TwoViewSettings
+    settings: CommonSettings
 
     def scores_of(self, predictions: pd.DataFrame, part: str) -> dict[str, float]:
         """Every metric of grades, and of boxes if the data has them. `images` counts eyes."""
@@ -166,7 +172,7 @@ class TrainedTwoView(Trained):
         rows, eyes = rows_of(self.cohort, part), []
         with self.task.caching():
             for row in rows[[self.views.lesions[row][0] is not None for row in rows]]:
-                outputs = self.model.eval()(self.task.data.inputs(np.array([row])))
+                outputs = predict_outputs(self.model.eval(), self.task.data.inputs(np.array([row])))
                 marked = [view for view, own in enumerate(self.views.lesions[row]) if own]
                 windows = {view: self.views.windows[row, view] for view in marked}
                 found = boxes_of_eye(getattr(outputs, "proposals", None), 0, windows)
@@ -197,7 +203,7 @@ def untrained_two_view(
     manifest: Manifest, settings: TwoViewSettings, cohort: pd.DataFrame | None = None
 ) -> TrainedTwoView:
     """A variant before its first round, with its views and the split that it would train on."""
-    method, manifest = TwoView(on_this_machine(settings)), TwoView.select(manifest)
+    method, manifest = TwoView(on_this_machine(settings)), two_views_of(manifest)
     cohort = cohort_table(manifest, settings) if cohort is None else cohort
     model = method.model(len(manifest.classes), len(manifest.boxed_kinds))
     return method.untrained(model, manifest, cohort, None)
@@ -214,7 +220,7 @@ def train_two_view(
     strategy: Strategy | None = None,
 ) -> TrainedTwoView:
     """Train one of paper 2's variants. The arguments are `fit`'s."""
-    if not isinstance(settings, TwoViewSettings):
+    if not settings.by_eye:
         raise EyelibError("These are paper 1's settings. Make them with `two_view_settings`.")
     trained = fit(manifest, settings, out, reuse, model=model, loss=loss, strategy=strategy)
     return cast(TrainedTwoView, trained)

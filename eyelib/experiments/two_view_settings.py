@@ -4,9 +4,10 @@ from typing import Any, Literal, Self
 
 from pydantic import Field, model_validator
 
+from eyelib.data.framing import Framing
 from eyelib.data.fundus import Enhancement
-from eyelib.experiments.common_settings import CommonSettings, Count, Positive, sized
-from eyelib.experiments.settings import VIT
+from eyelib.experiments.common_settings import VIT, CommonSettings, Count, Positive, sized
+from eyelib.experiments.improved_settings import improved_settings, is_improved
 
 
 class TwoViewSettings(CommonSettings):
@@ -55,6 +56,19 @@ class TwoViewSettings(CommonSettings):
     @property
     def method(self) -> str:
         return "two_view"
+
+    @property
+    def by_eye(self) -> bool:
+        return True
+
+    @property
+    def framing(self) -> Framing:
+        return Framing(self.image_size, self.image_size, enhance=self.enhance)
+
+    @property
+    def views(self) -> int:
+        """How many of an eye's views the model reads."""
+        return 1 if self.variant == "m1" else 2
 
     def needs(self) -> list[tuple[str, object, str]]:
         return super().needs() + [
@@ -122,9 +136,12 @@ FOR_BOXES: dict[str, dict[str, Any]] = {
 }
 
 
-def two_view_settings(
-    size: str = "quick", for_boxes: bool = False, **changes: object
-) -> TwoViewSettings:
-    """The settings of a named size, with `changes`. A change of None keeps the size's own value."""
+def two_view_settings(size: str = "quick", for_boxes: bool = False, **changes: object) -> Any:  # noqa: ANN401
+    """The settings of a named size, with `changes`. A change of None keeps the size's own value.
+
+    They are `TwoViewSettings`, or with `recipe="improved"`, `ImprovedSettings`.
+    """
+    if is_improved(changes):
+        return improved_settings(size, "boxes" if for_boxes else "fundus", changes)
     sizes = {name: own | FOR_BOXES.get(name, {}) for name, own in SIZES.items()}
     return sized(TwoViewSettings, sizes if for_boxes else SIZES, size, **changes)

@@ -14,6 +14,7 @@ from eyelib.explain.heat import Maps, as_grid, finish
 from eyelib.explain.watching import Model, as_input, watching
 from eyelib.models.deit import MultiscaleDeiT
 from eyelib.models.mvcavit import MVCAViT
+from eyelib.models.pooled_net import PooledNet
 
 VIEWS = ("macula", "disc")
 
@@ -24,6 +25,8 @@ def rollout(model: Model, images: Tensor, allow_constant: bool = False) -> Maps:
     The DeiT's maps are named as in `grad_cam`, and MVCAViT's is "ViT". None depends on a class.
     """
     batch = as_input(model, images)
+    if isinstance(model, PooledNet):
+        raise EyelibError("Rollout is for the papers' models. Use `grad_cam`.")
     if isinstance(model, MultiscaleDeiT):
         flow = roll_out(_attention_in(model, model.blocks, batch), model.special)
         grids = {f"{patch} px": _grid(flow[:, cells]) for patch, cells in model.patches.items()}

@@ -5,15 +5,16 @@ from typing import Any
 
 import numpy as np
 import torch
-from pytorch_grad_cam import GradCAMPlusPlus
 from torch import Tensor, nn
 
 from eyelib.errors import EyelibError
+from eyelib.explain.contributions import contributions
 from eyelib.explain.heat import Grids, Maps, as_grid, finish
 from eyelib.explain.watching import Model, as_input, watching
 from eyelib.models.deit import MultiscaleDeiT
 from eyelib.models.mvcavit import MVCAViT
 from eyelib.models.outputs import predict_logits
+from eyelib.models.pooled_net import PooledNet
 
 Classes = int | Sequence[int] | np.ndarray | None
 Evidence = tuple[Tensor, Tensor]  # a layer's output, and the score's gradient with respect to it
@@ -31,9 +32,16 @@ def grad_cam(
     The DeiT gives a map for each patch scale, such as "16 px", and MVCAViT gives "CNN" and "ViT"
     maps of both views. "combined" is their mean. A constant map is an error, or else all zeros.
     `raw_tokens` leaves out `rectified`, which gives grad-cam's usual recipe for a transformer.
+    The improved recipe's network needs no approximation, and gives one map of `contributions`.
     """
     batch = as_input(model, images)
-    if isinstance(model, MultiscaleDeiT):
+    if isinstance(model, PooledNet):
+        if raw_tokens:
+            raise EyelibError("`raw_tokens` is an option of Grad-CAM++, for the papers' models.")
+        with watching(model), torch.no_grad():
+            asked = _one_hot(classes, predict_logits(model, batch))
+        grids = {"contributions": contributions(model, batch, asked).clip(min=0)}
+    elif isinstance(model, MultiscaleDeiT):
         grids = _by_scale(model, batch, classes, raw_tokens)
     else:
         grids = _by_network(model, batch, classes, raw_tokens)
@@ -110,6 +118,8 @@ def _weigh(activations: Tensor, gradients: Tensor) -> np.ndarray:
     The package only weighs the channels. Its own hooks would mix up the views of a shared encoder,
     need an unfrozen model, and leave gradients on it.
     """
+    from pytorch_grad_cam import GradCAMPlusPlus  # slow to import
+
     method = GradCAMPlusPlus(nn.LayerNorm(1), target_layers=[])
     arrays = (grid.cpu().numpy() for grid in (activations, gradients))
     return method.get_cam_image(None, None, None, *arrays).clip(min=0)

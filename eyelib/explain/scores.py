@@ -10,7 +10,6 @@ from torch import Tensor
 
 from eyelib.explain.heat import is_constant, spread
 from eyelib.explain.watching import Model, as_input, watching
-from eyelib.models.deit import MultiscaleDeiT
 from eyelib.models.outputs import predict_logits
 
 BLOB_WIDTH = 0.2  # a standard deviation, as a share of the side
@@ -18,6 +17,7 @@ RANDOM_CELLS = 8  # along a side: about as coarse as the models' own grids
 DELETED = (0, 0.05, 0.1, 0.2, 0.4)  # shares of the pixels
 BLUR = 1 / 12  # a standard deviation, as a share of the side: no lesion survives it
 RANKED_PIXELS = 32  # along a side
+HEADS = ("heads", "grade_head", "head")  # what each model calls its last layer
 
 
 def centred_blob(shape: tuple[int, ...]) -> np.ndarray:
@@ -80,7 +80,7 @@ def deletion_curves(
 def shuffled(model: Model, head_only: bool, seed: int) -> Model:
     """A copy of `model` that knows nothing: each tensor keeps its numbers, in a random order."""
     other, random = copy.deepcopy(model), torch.Generator().manual_seed(int(seed))
-    head = other.heads if isinstance(other, MultiscaleDeiT) else other.grade_head
+    head = next(layer for name, layer in other.named_children() if name in HEADS)
     for weights in (head if head_only else other).parameters():
         order = torch.randperm(weights.numel(), generator=random).to(weights.device)
         weights.data = weights.data.flatten()[order].view(weights.shape)

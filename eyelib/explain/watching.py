@@ -10,8 +10,9 @@ from torch.nn.functional import interpolate
 from eyelib.errors import EyelibError
 from eyelib.models.deit import MultiscaleDeiT
 from eyelib.models.mvcavit import MVCAViT
+from eyelib.models.pooled_net import PooledNet
 
-Model = MultiscaleDeiT | MVCAViT
+Model = MultiscaleDeiT | MVCAViT | PooledNet
 
 
 @contextmanager
@@ -46,8 +47,8 @@ def as_input(model: Model, images: Tensor) -> Tensor:
             "`map_study.inputs(trained, manifest, rows)` makes one."
         )
     if not isinstance(model, Model):
-        raise EyelibError("Heat maps are for a MultiscaleDeiT or an MVCAViT, or a subclass of one.")
-    item = (3,) if isinstance(model, MultiscaleDeiT) else (2, 3)
+        raise EyelibError("Heat maps are for a MultiscaleDeiT, an MVCAViT or a PooledNet.")
+    item, size = model.shape[:-2], model.shape[-2:]
     batch = images[None] if images.ndim == len(item) + 2 else images
     if batch.shape[1:-2] != item or not batch.numel():
         raise EyelibError(
@@ -56,7 +57,6 @@ def as_input(model: Model, images: Tensor) -> Tensor:
         )
     if not (batch.is_floating_point() and batch.min() >= 0 and batch.max() <= 1):
         raise EyelibError("`images` must hold floats from 0 to 1. Convert them with `to_tensor`.")
-    size = (model.image_size, model.image_size)
     if batch.shape[-2:] != size:
         squeezed = interpolate(batch.flatten(0, -4).float(), size, mode="bicubic", antialias=True)
         batch = squeezed.clamp(0, 1).reshape(*batch.shape[:-2], *size)

@@ -63,11 +63,23 @@ class StrictFedAvg(FedAvg):
         """The replies that come in time."""
         return grid.send_and_receive(messages, timeout=self.timeout)
 
-    def ask(self, grid: Grid, title: str, arrays: ArrayRecord | None = None) -> list[RecordDict]:
-        """Put a question to every site outside the rounds, and return the answers in order."""
+    def ask(
+        self,
+        grid: Grid,
+        title: str,
+        arrays: ArrayRecord | None = None,
+        answer_like: ArrayRecord | None = None,
+    ) -> list[RecordDict]:
+        """Put a question to every site outside the rounds, and return the answers in order.
+
+        With `answer_like`, each must be finite arrays of those names and shapes, and no more.
+        """
         asked = self._broadcast(MessageType.QUERY, 0, arrays or ArrayRecord(), ConfigRecord())
         reply_of = {reply.metadata.src_node_id: reply for reply in self.send(grid, asked)}
         faults = {name: _failure(reply_of.get(node)) for node, name in self.sites.items()}
+        for node, name in self.sites.items():
+            if answer_like and not faults[name]:
+                faults[name] = _fault(reply_of[node].content, answer_like, {})
         if failed := [f"{name} {fault}" for name, fault in faults.items() if fault]:
             raise SiteError(f"{title} stopped. Mend this, then run it again:{bullet_list(failed)}")
         return [reply_of[node].content for node in self.sites]

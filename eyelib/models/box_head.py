@@ -1,4 +1,4 @@
-"""The head that draws boxes: each 8 px cell of a view proposes one, and says how sure it is."""
+"""The heads that draw boxes: each cell of a view proposes one, and says how sure it is."""
 
 import math
 from typing import NamedTuple
@@ -18,6 +18,15 @@ class Proposals(NamedTuple):
 
     logits: Tensor  # (..., cells, kinds)
     boxes: Tensor  # (..., cells, 4): left, top, right and bottom
+
+    def flip(self, axes: tuple[int, ...]) -> "Proposals":
+        """Those of the same image flipped along `axes`: -1 is left to right, and -2 up and down."""
+        grid = [math.isqrt(self.logits.shape[-2])] * 2
+        across = [axis - 1 for axis in axes]
+        logits, boxes = (part.unflatten(-2, grid).flip(across).flatten(-3, -2) for part in self)
+        for near, far in [(0, 2) if axis == -1 else (1, 3) for axis in axes]:
+            boxes[..., [near, far]] = 1 - boxes[..., [far, near]]
+        return Proposals(logits, boxes)
 
 
 def cell_centres(cells: int, device: torch.device) -> Tensor:
@@ -44,8 +53,42 @@ class BoxHead(nn.Module):
         grid = context.transpose(1, 2).unflatten(2, (fine.shape[-1] // 4, -1))
         cells = (fine + interpolate(grid, scale_factor=4)).flatten(2).transpose(1, 2)
         cells = relu(self.hidden(cells))
-        offsets, log_sides = self.geometry(cells).float().chunk(2, dim=-1)
-        centres = cell_centres(cells.shape[1], cells.device) + offsets * TYPICAL_SIDE / 2
-        halves = log_sides.clamp(max=3).exp() * TYPICAL_SIDE / 2
-        boxes = torch.cat([centres - halves, centres + halves], dim=-1)
-        return Proposals(self.presence(cells).float(), boxes)
+        return _proposals(self.presence(cells), self.geometry(cells))
+
+
+class PyramidBoxHead(nn.Module):
+    """A trunk's grids, finest first, to `Proposals` for the finest one's cells.
+
+    A cluster of lesions shares one box, so each cell must see far: the coarser grids are added to
+    the finer, and convolutions that skip cells widen the view.
+    """
+
+    def __init__(self, channels: list[int], kinds: int) -> None:
+        super().__init__()
+        self.lateral = nn.ModuleList(_convolution(own, 1) for own in channels)
+        self.context = nn.ModuleList(_convolution(FINE_WIDTH, 3, skip) for skip in (1, 2, 4))
+        self.presence, self.geometry = nn.Linear(FINE_WIDTH, kinds), nn.Linear(FINE_WIDTH, 4)
+        nn.init.constant_(self.presence.bias, STARTING_LOGIT)
+        nn.init.zeros_(self.geometry.weight)
+
+    def forward(self, grids: list[Tensor]) -> Proposals:
+        joined, *coarser = (layer(grid) for layer, grid in zip(self.lateral, grids, strict=True))
+        for grid in coarser:
+            joined = joined + interpolate(grid, joined.shape[-2:])
+        for layer in self.context:
+            joined = joined + layer(relu(joined))
+        cells = relu(joined).flatten(2).transpose(1, 2)
+        return _proposals(self.presence(cells), self.geometry(cells))
+
+
+def _convolution(channels: int, kernel: int, skip: int = 1) -> nn.Module:
+    layer = nn.Conv2d(channels, FINE_WIDTH, kernel, padding=skip * (kernel // 2), dilation=skip)
+    return nn.Sequential(layer, nn.GroupNorm(8, FINE_WIDTH))
+
+
+def _proposals(logits: Tensor, geometry: Tensor) -> Proposals:
+    """`geometry` (views, cells, 4) is each box's offset from its cell, and the log of its sides."""
+    offsets, log_sides = geometry.float().chunk(2, dim=-1)
+    centres = cell_centres(geometry.shape[1], geometry.device) + offsets * TYPICAL_SIDE / 2
+    halves = log_sides.clamp(max=3).exp() * TYPICAL_SIDE / 2
+    return Proposals(logits.float(), torch.cat([centres - halves, centres + halves], dim=-1))

@@ -69,6 +69,7 @@ class MultiscaleDeiT(nn.Module):
         self.normalise = Normalise(vit)
         self.scales = nn.ModuleList(PatchScale(vit, patch) for patch in patch_sizes)
         self.image_size: int = vit.patch_embed.img_size[0]
+        self.shape = (3, self.image_size, self.image_size)
         # Where each scale's two special tokens, and its patches, stand in the joined sequence
         self.special: list[int] = []
         self.patches: dict[int, slice] = {}

@@ -2,16 +2,15 @@
 
 import copy
 from collections.abc import Sequence
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import torch
-from peft import LoraConfig, inject_adapter_in_model
-from peft.tuners.lora import Linear as LoraLinear
 from torch import Tensor, nn
 
 from eyelib.errors import EyelibError, suggest
 
 PROJECTIONS = ("query", "key", "value")
+LINEARS = (*PROJECTIONS, "proj", "fc1", "fc2")  # all that a block has
 Model = TypeVar("Model", bound=nn.Module)
 
 
@@ -35,9 +34,11 @@ def add_lora(
     lora_alpha: int | None = None,
 ) -> None:
     """Freeze `encoder`, and give each target in each block the weight W + AB (Eq. 9-11)."""
+    from peft import LoraConfig, inject_adapter_in_model  # seconds, which only LoRA should pay
+
     for target in targets:  # peft passes over a misspelt target without a word
-        if target not in PROJECTIONS:
-            raise EyelibError(f"'{target}' isn't a LoRA target. {suggest(target, PROJECTIONS)}")
+        if target not in LINEARS:
+            raise EyelibError(f"'{target}' isn't a LoRA target. {suggest(target, LINEARS)}")
     for module in list(encoder.modules()):
         if isinstance(fused := getattr(module, "qkv", None), nn.Linear):
             module.qkv = SplitQKV(fused)
@@ -76,11 +77,11 @@ def merge_lora(model: Model) -> Model:
     return merged
 
 
-def _adapted(model: nn.Module) -> dict[str, LoraLinear]:
-    return {name: layer for name, layer in model.named_modules() if isinstance(layer, LoraLinear)}
+def _adapted(model: nn.Module) -> dict[str, Any]:
+    return {name: layer for name, layer in model.named_modules() if hasattr(layer, "lora_A")}
 
 
-def _add_residual(layer: LoraLinear, inputs: tuple[Tensor], outputs: Tensor) -> Tensor:
+def _add_residual(layer: Any, inputs: tuple[Tensor], outputs: Tensor) -> Tensor:  # noqa: ANN401
     return outputs + layer.scaling["default"] * inputs[0] @ layer.get_buffer("lora_residual").T
 
 

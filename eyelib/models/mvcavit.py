@@ -44,7 +44,7 @@ class MVCAViT(nn.Module):
         self, encoders: Sequence[ViewEncoder], fusion: str, grades: int, kinds: int, image_size: int
     ) -> None:
         super().__init__()
-        self.image_size = image_size
+        self.image_size, self.shape = image_size, (2, 3, image_size, image_size)
         self.encoders = nn.ModuleList(encoders)  # one for each view, or one for both
         self.views = 1 if fusion == "macula" else 2
         ways = 2 if fusion == "attention" else 0

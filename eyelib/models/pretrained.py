@@ -1,6 +1,7 @@
 """Networks from timm, with the weights that were asked for or a quick error. Nothing unpickled."""
 
 import sys
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -22,6 +23,8 @@ REVISIONS = {
     VIT.format("large"): "0930ab3308b84cb2ae091a4a80703c459412a4c7",
     "timm/resnet18.a1_in1k": "491b427b45c94c7fb0e78b5474cc919aff584bbf",
     "timm/swin_tiny_patch4_window7_224.ms_in1k": "4cc3a7275b50b53a7bec45f32c236ebe64227cff",
+    "timm/mobilenetv3_large_100.ra_in1k": "96f46a1c52932f27492dff66c72378eb99b443a7",
+    "timm/convnext_tiny.fb_in22k_ft_in1k": "bc48a87f119bae1b06418f5340bfa97ef75d4609",
     "facebook/dinov2-small": "ed25f3a31f01632728cabb09d1542f84ab7b0056",
 }
 
@@ -44,9 +47,12 @@ def load_network(
 
 
 def load_vit(
-    name: str, image_size: int, pretrained: bool = True, checkpoint: str | None = None
+    name: str,
+    image_size: int | Sequence[int],
+    pretrained: bool = True,
+    checkpoint: str | None = None,
 ) -> VisionTransformer:
-    """`load_network` of a plain ViT or DeiT, for squares of `image_size` pixels."""
+    """`load_network` of a plain ViT or DeiT, for inputs of `image_size` pixels."""
     if is_vit(name):
         vit = load_network(name, pretrained, checkpoint, img_size=image_size)
         if isinstance(vit, VisionTransformer):
@@ -66,6 +72,15 @@ def load_cnn(name: str, pretrained: bool = True) -> nn.Module:
             if (grid := layer(grid)).shape[2:] == (2, 2) and {8, 16, 32} <= strides:
                 return cnn
     raise EyelibError(f"`cnn` can't be '{name}'. Give a chain of stages, such as a ResNet.")
+
+
+def freeze_first(network: nn.Module, share: float) -> None:
+    """Freeze a network's layers from its input on, as far as they hold `share` of its weights."""
+    left = share * sum(weights.numel() for weights in network.parameters())
+    for weights in network.parameters():
+        if (left := left - weights.numel()) < 0:
+            return
+        weights.requires_grad_(False)
 
 
 def is_vit(name: str) -> bool:

@@ -14,21 +14,25 @@ from eyelib.data.groups import find_groups
 from eyelib.data.manifest import Manifest
 from eyelib.errors import EyelibError, bullet_list
 from eyelib.experiments.cohort import cohort_table
+from eyelib.experiments.common_settings import CommonSettings
 from eyelib.experiments.fitting import fit
 from eyelib.experiments.map_study import record_map_scores
+from eyelib.experiments.method import method_for
 from eyelib.experiments.settings import Settings
 from eyelib.experiments.two_view import TrainedTwoView
-from eyelib.experiments.two_view_settings import TwoViewSettings
 from eyelib.recorded import add_fold, recorded_folds
 from eyelib.reproduction.cost import measure_costs
-from eyelib.reproduction.listing import EVERYTHING, variants_of, without_data
+from eyelib.reproduction.demos import pack_demo, record_demo_maps
+from eyelib.reproduction.listing import EVERYTHING, EXTRAS, variants_of, without_data
 from eyelib.reproduction.rate_search import search_rate
+from eyelib.reproduction.steps import record_steps
 from eyelib.reproduction.studies import STUDIES
+from eyelib.reproduction.times import measure_times
 from eyelib.runs import load_run, write_table
-from eyelib.storage import cache_folder, digest
+from eyelib.storage import DEMOS, cache_folder, digest
 
 SEARCH = "search.csv"
-MAY_DIFFER = {"fold", "device", "precision"}  # between the folds of one recorded run
+MAY_DIFFER = {"fold", "seed", "device", "precision"}  # between the folds of one recorded run
 
 
 @dataclass(frozen=True)
@@ -42,8 +46,9 @@ class Reproduction:
     def run(self, names: Sequence[str], folds: Sequence[int] = (), jobs: int = 1) -> Iterator[str]:
         """Run the studies, with a line for each fold. One that can't run doesn't stop the rest."""
         work = [
-            (name, fold)
+            (name, fold, seed)
             for name, variant in variants_of(names).items()
+            for seed in variant.seeds
             for fold in variant.folds
             if not folds or fold in folds
         ]
@@ -51,13 +56,19 @@ class Reproduction:
             yield f"{name}: not run, because the data folder has no {STUDIES[name].dataset}"
         if {"cost", EVERYTHING} & set(names):
             yield measure_costs(self.home / "results", self.size, self.device)
-        elif not work:
+        elif not (work or set(names) & set(EXTRAS)):
             raise EyelibError("That run has only fold 0. Leave `--fold` out.")
+        if "steps" in names:
+            yield from record_steps(self.home / "results", self.size, self.device)
+        if "times" in names:
+            yield measure_times(self.home / "results")
+        if "demos" in names:
+            yield from map(self.make_demo, DEMOS)
         failures: dict[str, list[str]] = {}  # by their cause
         # joblib shares the cores among the jobs, and runs a single job in this process.
         parallel = Parallel(jobs, batch_size=1, return_as="generator")
         lines = parallel(delayed(self._attempt)(*one) for one in work)
-        for (name, fold), line in zip(work, lines, strict=True):
+        for (name, fold, _), line in zip(work, lines, strict=True):
             if isinstance(line, EyelibError):
                 failures.setdefault(str(line), []).append(name)
                 line = f"{name}, fold {fold}: not run"
@@ -66,28 +77,31 @@ class Reproduction:
             causes = (f"{', '.join(dict.fromkeys(own))}: {why}" for why, own in failures.items())
             raise EyelibError("\n\n".join(["Some runs weren't made.", *causes]))
 
-    def _attempt(self, name: str, fold: int) -> str | EyelibError:
+    def _attempt(self, name: str, fold: int, seed: int) -> str | EyelibError:
         try:
-            return self.run_fold(name, fold)
+            return self.run_fold(name, fold, seed)
         except EyelibError as error:
             return error
         except RuntimeError as error:  # such as a GPU that is too small for one of the networks
             return EyelibError(f"{type(error).__name__}: {error}")
 
-    def run_fold(self, name: str, fold: int) -> str:
+    def run_fold(self, name: str, fold: int, seed: int | None = None) -> str:
         """Bring one fold of the recorded run `name` ("study/variant") to its end."""
         study_name, variant = name.split("/")
         study, recorded = STUDIES[study_name], self.home / "results" / name
         manifest = load_dataset(study.dataset)
-        settings = study.settings(variant, self.size).but(device=self.device)
+        settings = self._settings(name, manifest)
+        first, seed = settings.seed, settings.seed if seed is None else seed
+        title = f"{name}, fold {fold}" + (f", seed {seed}" if seed != first else "")
         if study.variants[variant].searches_rate and isinstance(settings, Settings):
             settings = settings.but(learning_rate=_searched_rate(manifest, settings, recorded))
-        settings = settings.but(fold=fold, learning_rate=settings.peak_rate)
+        settings = settings.but(fold=fold, seed=seed, learning_rate=settings.peak_rate)
         _refuse_a_mixture(recorded, manifest, settings)
-        if fold in recorded_folds(recorded):
-            return f"{name}, fold {fold}: recorded already"
+        if fold in recorded_folds(recorded, seed):
+            return f"{title}: recorded already"
         _refuse_other_folds(recorded, manifest, settings)
         folder = self.home / "runs" / "reproduce" / name / f"fold-{fold}"
+        folder = folder if seed == first else folder.with_name(f"{folder.name}-seed-{seed}")
         trained, boxes = fit(manifest, settings, folder), None
         if isinstance(trained, TrainedTwoView) and manifest.boxes is not None:
             boxes = box_outcomes(trained.found_boxes("test"), trained.true_boxes("test"))
@@ -98,11 +112,26 @@ class Reproduction:
             groups = run.predictions["id"].map(pd.Series(find_groups(manifest), manifest.ids))
             run = replace(run, predictions=run.predictions.assign(group=groups))
         with _lock(recorded):
-            if fold not in recorded_folds(recorded):
+            if fold not in recorded_folds(recorded, seed):
                 add_fold(recorded, run, boxes)
         measure = "kappa" if trained.graded else "macro_f1"
         score = run.record["metrics"]["validation"][measure]
-        return f"{name}, fold {fold}: validation {measure} {score or 0:.3f}"
+        return f"{title}: validation {measure} {score or 0:.3f}"
+
+    def make_demo(self, demo: str) -> str:
+        """Pack the first fold of a demo's study into `runs/demos`, and record its maps' scores."""
+        manifest = load_dataset(STUDIES[DEMOS[demo].split("/")[0]].dataset)
+        fold = self.home / "runs/reproduce" / DEMOS[demo] / "fold-0"
+        packed = self.home / "runs/demos"
+        fit(manifest, self._settings(DEMOS[demo], manifest), fold)
+        pack_demo(fold, manifest, packed / demo)
+        record_demo_maps(packed / demo, manifest, self.home / "results/demos" / demo, self.device)
+        return f"{demo}: made in {packed / demo}"
+
+    def _settings(self, name: str, manifest: Manifest) -> CommonSettings:
+        study, variant = name.split("/")
+        settings = STUDIES[study].settings(variant, self.size).but(device=self.device)
+        return settings.for_data(method_for(settings).select(manifest))
 
 
 def _searched_rate(manifest: Manifest, settings: Settings, recorded: Path) -> float:
@@ -116,9 +145,7 @@ def _searched_rate(manifest: Manifest, settings: Settings, recorded: Path) -> fl
         return float(tried.idxmax())
 
 
-def _refuse_a_mixture(
-    recorded: Path, manifest: Manifest, settings: Settings | TwoViewSettings
-) -> None:
+def _refuse_a_mixture(recorded: Path, manifest: Manifest, settings: CommonSettings) -> None:
     wanted = settings.model_dump(mode="json", exclude=MAY_DIFFER)
     for run in recorded_folds(recorded).values():
         had = run.record["settings"]
@@ -137,9 +164,7 @@ def _refuse_a_mixture(
             )
 
 
-def _refuse_other_folds(
-    recorded: Path, manifest: Manifest, settings: Settings | TwoViewSettings
-) -> None:
+def _refuse_other_folds(recorded: Path, manifest: Manifest, settings: CommonSettings) -> None:
     """Folds of two different splits would test some images twice, and others never."""
     cohort = cohort_table(manifest, settings)
     for fold, run in recorded_folds(recorded).items():

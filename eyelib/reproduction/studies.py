@@ -3,12 +3,14 @@
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from eyelib.experiments.settings import VIT, Settings, settings_for
-from eyelib.experiments.two_view_settings import TwoViewSettings, two_view_settings
+from eyelib.experiments.common_settings import VIT, CommonSettings
+from eyelib.experiments.settings import settings_for
+from eyelib.experiments.two_view_settings import two_view_settings
 from eyelib.models.baselines import BASELINES
 
 ALL_FOLDS = (0, 1, 2, 3, 4)
-COST = "cost/two_view.csv"  # the one study that trains nothing
+COST, TIMES, STEPS = "cost/two_view.csv", "cost/training.csv", "steps/steps.csv"
+DEMO_MAPS = "demos/deepdrid-demo/map_scores.csv"
 Side = str | tuple[str, ...]  # recorded runs: "a+b" averages probabilities, and a tuple scores
 
 
@@ -22,6 +24,12 @@ class Variant:
     maps: bool = False  # chapter 12's scores are recorded too
     economy: dict[str, Any] = field(default_factory=dict)  # how it is cheaper, at the size `full`
     searches_rate: bool = False
+    repeats: int = 1  # with the next seeds
+
+    @property
+    def seeds(self) -> range:
+        first = self.changes.get("seed", 0)
+        return range(first, first + self.repeats)
 
 
 @dataclass(frozen=True)
@@ -45,7 +53,7 @@ class Study:
         """Whether it trains paper 2's model."""
         return self.dataset not in ("octdl", "eye_disease")
 
-    def settings(self, variant: str, size: str = "full") -> Settings | TwoViewSettings:
+    def settings(self, variant: str, size: str = "full") -> CommonSettings:
         """The settings of a variant's fold 0, before any search for its rate."""
         own = self.variants[variant]
         changes = (own.economy if size == "full" else {}) | own.changes
@@ -115,6 +123,7 @@ def _at_sites(mix: str, federated: str) -> dict[str, tuple[Side, Side]]:
 
 
 WHOLE, SKEWED, SITES = "parts/whole", {"partition": "dirichlet"}, range(1, 6)
+IMPROVED = {"recipe": "improved"}
 EPSILONS = (1, 2, 4, 8, 16, 1000)  # the last protects nothing, and shows what the noise alone costs
 GRADERS: dict[str, dict[str, Any]] = {f"m{n}": {"variant": f"m{n}"} for n in (1, 2, 3, 4)}
 GRADERS["m3_fewer_eyes"] = {"hold_out": True}
@@ -141,6 +150,7 @@ STUDIES = {
         "octdl",
         {
             "federated": Variant(55),
+            "improved": Variant(4, IMPROVED, repeats=3),
             "pooled": Variant(
                 25, {"federated": False, "alpha": 1}, (0,), True, {"image_size": 128, "rounds": 8}
             ),
@@ -203,6 +213,7 @@ STUDIES = {
             # Frozen, the ViT would be only a probe beside a CNN that learns.
             "vit": _grades(40, only_network="vit", trains="heads", rank=8),
             "other_seed": _grades(seed=1),
+            "improved": Variant(4, IMPROVED, repeats=3),
         },
         _m1_to_m4("deepdrid")
         | {
@@ -224,7 +235,8 @@ STUDIES = {
     "lesions": Study(
         "What do the second view and fusion add to the boxes?",
         "idrid",
-        {name: Variant(25, changes) for name, changes in GRADERS.items()},
+        {name: Variant(25, changes) for name, changes in GRADERS.items()}
+        | {"improved": Variant(20, IMPROVED)},
         _m1_to_m4("lesions"),
         ("iou_all", "ap50", "kappa"),
     ),

@@ -6,20 +6,25 @@ import pandas as pd
 
 from eyelib.errors import EyelibError
 from eyelib.fold_tests import by_fold, mcnemar, t_interval, wilcoxon
-from eyelib.recorded import recorded_folds, recorded_outcomes
+from eyelib.recorded import recorded_folds, recorded_outcomes, recorded_seeds
 from eyelib.reproduction.listing import variants_of
 from eyelib.reproduction.studies import ALL_FOLDS, STUDIES, Side, runs_of
 from eyelib.resampling import BOX_MEASURES, Outcomes, difference, interval
 
 
 def finished(results: Path, side: Side) -> list[Outcomes]:
-    """The models of one side of a contrast, or none until each has all five folds."""
+    """One side of a contrast, or none until each has five folds. A seed is a model."""
     models = []
     for name in [side] if isinstance(side, str) else side:
         folders = [results / part for part in name.split("+")]
-        if any(tuple(recorded_folds(folder)) != ALL_FOLDS for folder in folders):
+        seeds = [
+            [seed for seed, folds in recorded_seeds(folder).items() if tuple(folds) == ALL_FOLDS]
+            for folder in folders
+        ]
+        if not all(seeds):
             return []
-        models.append(_averaged([recorded_outcomes(folder) for folder in folders]))
+        for own in zip(*seeds, strict=False):
+            models.append(_averaged(list(map(recorded_outcomes, folders, own))))
     return models
 
 

@@ -13,11 +13,14 @@ def test_the_manual_shows_the_recorded_benchmarks(repository):
 def test_a_miss_is_called_a_miss_and_only_the_table_is_replaced():
     def race(ours, plain):
         sides = {"eyelib": ours, "plain": plain}
-        timed = {side: {"seconds": seconds, "peak_mb": 1000} for side, seconds in sides.items()}
+        timed = {
+            side: {"seconds": seconds, "peak_mb": 1000, "seeds": []}
+            for side, seconds in sides.items()
+        }
         return timed | {"hardware": "a CPU", "precision": "float32"}
 
-    record = {"cpu": {"teacher": race(10, 70), "target": race(20, 60)}}
+    record = {"cpu": {"teacher": race(10, 70), "target": race(20, 200)}}
     page = report.fill("before\n<!-- cpu -->old<!-- end -->\nafter", record)
     assert "| 10 s | 70 s | 7.00× | 8×: **missed** |" in page
-    assert "| 20 s | 60 s | 3.00× | 3×: met |" in page
+    assert "| 20 s | 3.3 min | 10× | 10×: met |" in page
     assert (page[:6], page[-5:], "old" in page) == ("before", "after", False)

@@ -141,3 +141,20 @@ def test_a_site_splits_by_patient_and_trains_on_a_class_too_rare_to_split(own, t
     assert site.manifest.classes == own.classes
     assert (rows.groupby("patient")["part"].nunique() == 1).all()
     assert pd.crosstab(rows["label"], rows["part"]).gt(0).sum(axis=1).tolist() == [1, 3]
+
+
+@pytest.mark.parametrize("data", ["scans", "photographs"])
+def test_the_improved_recipe_deploys_as_it_simulates_and_sends_only_sums_more(own, tmp_path, data):
+    if data == "photographs":
+        own = load_dataset("phantom", True, "deepdrid").photographs
+    stage = set_stage(tmp_path, own, "smoke", {"recipe": "improved", "precision": "float32"})
+    run = (grid := Tapped(stage)).train(tmp_path / "run")
+    train(own, stage.study.settings_of(3).but(device="cpu"), tmp_path / "simulated")
+    simulated = load_run(tmp_path / "simulated")
+    torch.testing.assert_close(run.weights(), simulated.weights(), atol=1e-4, rtol=1e-3)
+    assert run.record["bytes"]["closed form"] == simulated.record["bytes"]["closed form"]
+    sent = {name for m in grid.seen if m.has_content() for name in m.content.get("arrays", {})}
+    assert sent - set(run.weights()) == {"counts", "totals", "products"}
+    done = predict(run.folder, own.root / simulated.predictions["id"][0], answer_all=True)
+    expected = simulated.predictions.filter(regex="^p_")[:1]
+    np.testing.assert_allclose(done.table.filter(regex="^p_"), expected, atol=1e-3)

@@ -13,7 +13,7 @@ from eyelib.data.own.description import Description
 from eyelib.data.own.patients import eye_marks
 from eyelib.data.own.view_pairs import FAULTS, view_fault
 from eyelib.data.problems import Problem
-from eyelib.data.survey import glance, survey, usual_kinds
+from eyelib.data.survey import glance, modality_of, survey, usual_kinds
 
 SOME_PHOTOGRAPHS = 0.1  # the share of images that makes an unstated modality matter
 # The share of each verdict in a sound table: somewhat over that in DeepDRiD as published
@@ -53,6 +53,9 @@ def of_pictures(manifest: Manifest, stated: Description) -> tuple[list[Problem],
     doubts += used_whole(manifest)
     odd = ~np.isin(seen["kind"], usual_kinds(manifest))
     doubts += each("Some images are blank, or look unlike the rest. They are used.", odd)
+    if modality_of(manifest) == "oct":
+        kind = "No band of retina was found in some scans, so the improved recipe uses them whole."
+        doubts += each(kind, ~seen["band"])
     if len(manifest.views) == 2 and stated.views != "checked":
         faults += _of_names(manifest)
         for fault, found in _of_pairs(manifest, seen).items():

@@ -96,6 +96,7 @@ def _read(path: Path, source: Path, stated: Description) -> Manifest:
         left_out=int(left_out.sum()),
         source=path,
         reading=stated.to_remember(),
+        modality=stated.modality,
     )
     version = digest(decoding_key(manifest), manifest.table[views].to_csv())
     forget_earlier(path, version, manifest.photographs.checksums)

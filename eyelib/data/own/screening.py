@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from PIL import Image
 
 from eyelib.data.copies import for_comparing
-from eyelib.data.fundus import cropped_fundus, surround_of
+from eyelib.data.fundus import surround_of
 from eyelib.data.own.kinds import IN_WORDS, kind_of
 from eyelib.data.own.view_pairs import FAULTS, view_fault
 
@@ -34,10 +34,12 @@ def image_objection(image: Image.Image, trained_on: dict[str, Any]) -> Objection
     return None
 
 
-def pair_objection(photographs: Sequence[Image.Image]) -> Objection | None:
-    """What is wrong with an eye's macula and disc photographs, as a pair."""
-    if photographs[0] == photographs[1]:
+def pair_objection(cropped: Sequence[Image.Image], any_order: bool = False) -> Objection | None:
+    """What is wrong with an eye's `cropped` macula and disc photographs, as a pair."""
+    if cropped[0] == cropped[1]:
         return Objection("the two views are the same picture")
-    fault = view_fault(*(for_comparing(cropped_fundus(one))[0] for one in photographs))
+    fault = view_fault(*(for_comparing(one)[0] for one in cropped))
+    if not fault or (any_order and fault == "swapped"):
+        return None
     # Training sets hold eyes whose one field was photographed twice, so models have met those.
-    return Objection(FAULTS[fault], fatal=fault != "same picture") if fault else None
+    return Objection(FAULTS[fault], fatal=fault != "same picture")
