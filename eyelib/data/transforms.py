@@ -57,8 +57,8 @@ class Jitter:
         matrix = self._pose(tall=image.shape[-2] / image.shape[-1])
         with torch.autocast(image.device.type, enabled=False):
             sources = affine_grid(matrix[None].to(image.device), [1, *image.shape], False)
-            # Blending neighbours would blur every training image, and none that is predicted.
-            moved = grid_sample(image[None], sources, "nearest", "border", align_corners=False)[0]
+            mode = "nearest" if self.boxed else "bilinear"  # blending would fade the least lesions
+            moved = grid_sample(image[None], sources, mode, "border", align_corners=False)[0]
         return self._exposed(moved).clamp(0, 1), warped(boxes, matrix.numpy())
 
     def _pose(self, tall: float) -> Tensor:
@@ -77,10 +77,10 @@ class Jitter:
         image = image.lerp(image.mean(), self._up_to(0.2))  # contrast
         if self.boxed:  # noise or blur would hide the smallest lesions, but leave their boxes
             return image
-        if (grain := self._up_to(1)) > 0.5:  # noisier, a quarter of the time
-            return image + 0.12 * (grain - 0.5) * torch.randn(image.shape[1:]).to(image.device)
-        if grain < -0.5:  # or softer
-            return image.lerp(avg_pool2d(image, 3, 1, 1, count_include_pad=False), -grain - 0.25)
+        if (grain := self._up_to(1)) > 0.7:  # now and then noisier
+            return image + 0.2 * (grain - 0.7) * torch.randn(image.shape[1:]).to(image.device)
+        if grain < -0.7:  # or softer
+            return image.lerp(avg_pool2d(image, 3, 1, 1, count_include_pad=False), min(1, -grain))
         return image
 
     def _up_to(self, most: float) -> float:

@@ -39,7 +39,7 @@ class ImprovedSettings(CommonSettings):
 
     trunk: str = VIT.format("tiny")  # a timm network
     # The ViT's blocks or the CNN's stages that are read, from 1. Later ones are cut off.
-    layers: Annotated[tuple[Count, ...], Listed] = Field((4, 6, 8), min_length=1)
+    layers: Annotated[tuple[Count, ...], Listed] = Field((4, 6), min_length=1)
     frozen: float = Field(0.0, ge=0, le=1)  # the share of its weights, from the input on, that stay
     rank: int = Field(0, ge=0, le=1024)  # above 0, LoRA trains in place of a ViT's own weights
     deviation: bool = True  # pool each channel's deviation beside its mean
@@ -47,10 +47,10 @@ class ImprovedSettings(CommonSettings):
     closed_form: bool = True  # start the head from the training images' sums
     shrinkage: Positive = 0.3  # what that fit adds to the covariance's diagonal
 
-    rounds: Count = 12  # the rounds to run; the last is kept
+    rounds: Count = 20  # the rounds to run; the last is kept
     epoch_share: float = Field(0.5, gt=0, le=1)  # an epoch's draws for each training image
     learning_rate: Positive | None = None  # the trunk's peak rate; None follows the sites
-    head_rate: Positive = 3.0  # the heads' rate, as a multiple of that
+    head_rate: Positive = 2.5  # the heads' rate, as a multiple of that
     label_smoothing: float = Field(0.1, ge=0, lt=1)  # spreads this share of each label
     box_weight: float = Field(1.0, ge=0)  # the boxes' loss, beside the grade's
     rotation: float = Field(0.0, ge=0, le=180)  # the largest random turn, in degrees
@@ -69,7 +69,7 @@ class ImprovedSettings(CommonSettings):
     @property
     def peak_rate(self) -> float:
         """`learning_rate`, where None is higher for LoRA, and where sites' steps are averaged."""
-        usual = 3e-4 if self.federated and self.clients > 1 else 2e-4
+        usual = 4e-4 if self.federated and self.clients > 1 else 2e-4
         return self.learning_rate or usual * (10 if self.rank else 1)
 
     @property
@@ -158,12 +158,12 @@ BOXES = FUNDUS | {
 # By the kind of data, how the size `full` differs from the class's own defaults
 USUAL: dict[str, dict[str, Any]] = {
     "other": {},
-    "oct": {"band": True, "image_size": 128, "aspect": 2.0},
+    "oct": {"band": True, "image_size": 112, "aspect": 2.0},
     "fundus": FUNDUS,
     "boxes": BOXES,
 }
 SMOKE = {"pretrained": False, "image_size": 32, "rounds": 2, "images_per_epoch": 24}
-QUICK_SCANS = {"image_size": 96, "layers": (4, 6), "rounds": 4, "images_per_epoch": 240}
+QUICK_SCANS = {"rounds": 4, "images_per_epoch": 240}
 QUICK_EYES = {"image_size": 192, "rounds": 3, "images_per_epoch": 160}
 TINY_VIT = SMOKE | {"trunk": "test_vit", "layers": (1, 2)}
 TINY_CNN = SMOKE | {"trunk": "test_resnet", "layers": (3, 4), "image_size": 64}

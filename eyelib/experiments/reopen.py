@@ -20,7 +20,7 @@ from eyelib.experiments.two_view_settings import TwoViewSettings
 from eyelib.run_checks import Damaged
 from eyelib.runs import COHORT, RECORD, WEIGHTS, Run, load_run
 
-SETTINGS = dict.fromkeys(METHODS, Settings) | {
+SETTINGS: dict[str, type[CommonSettings]] = dict.fromkeys(METHODS, Settings) | {
     "two_view": TwoViewSettings,
     "improved": ImprovedSettings,
 }

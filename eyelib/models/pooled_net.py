@@ -114,7 +114,7 @@ class PooledNet(nn.Module):
             if isinstance(layer, nn.BatchNorm2d):
                 layer.eval()
             elif hasattr(layer, "fused_attn"):  # for so few tokens, its backward pass is slower
-                layer.fused_attn = not mode  # type: ignore[assignment]
+                layer.fused_attn = not mode
         return self
 
 

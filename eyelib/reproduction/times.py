@@ -32,7 +32,13 @@ from eyelib.training import Learner, trainable_weights
 
 HERE = {"device": "cpu", "precision": "auto", "pretrained": False}
 # These change no step's cost, so models that differ only in them are timed once.
-ALIKE = {"federated": True, "only_site": None, "partition": "iid", "split_by": "group", "seed": 0}
+ALIKE: dict[str, Any] = {
+    "federated": True,
+    "only_site": None,
+    "partition": "iid",
+    "split_by": "group",
+    "seed": 0,
+}
 ALIKE |= {"learning_rate": 1e-4, "rounds": 1, "local_epochs": 1, "weighted_sampling": False}
 ALIKE |= {"images_per_epoch": None, "concentration": 0.5}
 
