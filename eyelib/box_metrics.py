@@ -1,5 +1,7 @@
 """Score found boxes against true ones. Both are tables of `id`, `kind` and the four edges."""
 
+from typing import NamedTuple
+
 import numpy as np
 import pandas as pd
 import torch
@@ -14,10 +16,30 @@ CONFIDENT = 0.3  # the score from which a box is drawn, and counts for the mean 
 MOST_BOXES = 100  # for an eye
 
 
-def suppress(found: pd.DataFrame) -> pd.DataFrame:
+class Merging(NamedTuple):
+    """How a view's many proposals become a few boxes."""
+
+    candidates: int = 300  # the surest so many are looked at
+    overlap: float = SAME_LESION
+    votes: bool = False  # first, each box moves to the mean of those like it
+
+
+PLAIN = Merging()
+
+
+def voted(boxes: torch.Tensor, scores: torch.Tensor) -> torch.Tensor:
+    """Each of `boxes` (n, 4) as the mean of all that hit it, weighted by their `scores` (n, kinds).
+
+    Neighbouring cells draw the same lesion with different errors, which partly cancel.
+    """
+    weights = (box_iou(boxes, boxes) > HIT) * scores[:, scores.argmax(dim=1)].T
+    return weights @ boxes / weights.sum(dim=1, keepdim=True).clamp(min=1e-30)
+
+
+def suppress(found: pd.DataFrame, overlap: float = SAME_LESION) -> pd.DataFrame:
     """One eye's boxes, surest first, without repeats from nearby cells or from the other view."""
     scores, kinds = torch.tensor(found["score"].to_numpy(float)), torch.tensor(found["kind"].values)
-    return found.iloc[batched_nms(_corners(found), scores, kinds, SAME_LESION)[:MOST_BOXES].numpy()]
+    return found.iloc[batched_nms(_corners(found), scores, kinds, overlap)[:MOST_BOXES].numpy()]
 
 
 def match(found: pd.DataFrame, truth: pd.DataFrame, least: float) -> pd.Series:

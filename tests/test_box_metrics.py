@@ -1,8 +1,9 @@
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 
-from eyelib.box_metrics import blind_boxes, score_boxes, suppress
+from eyelib.box_metrics import blind_boxes, score_boxes, suppress, voted
 from eyelib.data.boxes import EDGES
 
 
@@ -43,3 +44,10 @@ def test_only_the_surest_box_of_each_kind_on_a_lesion_survives():
 def test_the_blind_rival_answers_every_eye_with_the_commonest_place():
     blind = blind_boxes(TRUTH, pd.Series(["x", "y"]))
     assert blind[["id", "left"]].to_numpy().tolist() == [["x", 0], ["x", 50], ["y", 0], ["y", 50]]
+
+
+def test_a_vote_is_the_weighted_mean_of_the_boxes_that_hit():
+    boxes = torch.tensor([[0, 0, 10, 10], [1, 0, 11, 10], [50, 50, 60, 60]]).float()
+    moved = voted(boxes, torch.tensor([[0.6, 0], [0.2, 0.1], [0, 0.9]]))
+    torch.testing.assert_close(moved[0], torch.tensor([0.25, 0, 10.25, 10]))
+    torch.testing.assert_close(moved[2], boxes[2])

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self, TypeVar
+from typing import Annotated, Any, ClassVar, Literal, Self, TypeVar
 
 from pydantic import (
     BaseModel,
@@ -15,6 +15,7 @@ from pydantic import (
     model_validator,
 )
 
+from eyelib.box_metrics import PLAIN, Merging
 from eyelib.data.framing import Framing
 from eyelib.data.manifest import Manifest
 from eyelib.data.own.description import clean
@@ -55,6 +56,7 @@ class CommonSettings(BaseModel):
     """The settings that both papers have, at the size `full`. Vary them with `but`."""
 
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+    merging: ClassVar[Merging] = PLAIN
 
     size: str = "full"  # the size that these settings started from
     recipe: Literal["published"] = "published"  # the paper's own method, or chapter 16's

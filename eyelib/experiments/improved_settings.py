@@ -4,6 +4,7 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import Field, model_validator
 
+from eyelib.box_metrics import Merging
 from eyelib.data.framing import Framing
 from eyelib.data.fundus import Enhancement
 from eyelib.data.manifest import Manifest
@@ -27,6 +28,7 @@ class ImprovedSettings(CommonSettings):
 
     epsilon: ClassVar[None] = None  # the sums for the closed form have no noise
     has_teacher: ClassVar[bool] = False
+    merging: ClassVar[Merging] = Merging(candidates=1000, overlap=0.4, votes=True)
     single_view: ClassVar[str] = "whole"  # a photograph is never cut into two views
     recipe: Literal["improved"] = "improved"  # type: ignore[assignment]
     eyes: bool = False  # a row is an eye, as `two_view_settings` makes it
@@ -148,11 +150,11 @@ BOXES = FUNDUS | {
     "layers": (3, 4),
     "frozen": 0.06,
     "copies": None,
-    "flips": 4,
+    "flips": 2,
     "closed_form": False,
-    "rounds": 12,
+    "rounds": 10,
     "batch_size": 4,
-    "learning_rate": 5e-4,
+    "learning_rate": 6e-4,
     "head_rate": 5.0,
 }
 # By the kind of data, how the size `full` differs from the class's own defaults

@@ -143,7 +143,8 @@ class EyePredictor(Predictor):
             outputs = predict_outputs(self.model, images)
         if not (proposals := getattr(outputs, "proposals", None)):
             return logits_of(outputs), []
-        boxes = [boxes_of_eye(proposals, eye, one.windows) for eye, one in enumerate(batch)]
+        merging = self.settings.merging
+        boxes = [boxes_of_eye(proposals, n, one.windows, merging) for n, one in enumerate(batch)]
         return logits_of(outputs), [found[found["score"] >= CONFIDENT] for found in boxes]
 
 

@@ -12,7 +12,7 @@ from flwr.serverapp.strategy import Strategy
 from torch import Tensor, nn
 
 from eyelib import box_losses
-from eyelib.box_metrics import blind_boxes, score_boxes, suppress
+from eyelib.box_metrics import PLAIN, Merging, blind_boxes, score_boxes, suppress, voted
 from eyelib.data.batches import Eyes, Targets
 from eyelib.data.boxes import EDGES, out_of_window
 from eyelib.data.manifest import Manifest
@@ -37,7 +37,6 @@ from eyelib.rounds import Progress
 from eyelib.training import Learner, Task, Weights, trainable_weights
 
 MIX_RATE = 20  # two lone numbers need longer steps than a layer's weights, or they barely move
-CANDIDATES = 300  # the surest proposals of each view, before repeats are suppressed
 
 
 class TwoView(Method[TwoViewSettings]):
@@ -175,7 +174,8 @@ class TrainedTwoView(Trained):
                 outputs = predict_outputs(self.model.eval(), self.task.data.inputs(np.array([row])))
                 marked = [view for view, own in enumerate(self.views.lesions[row]) if own]
                 windows = {view: self.views.windows[row, view] for view in marked}
-                found = boxes_of_eye(getattr(outputs, "proposals", None), 0, windows)
+                proposals = getattr(outputs, "proposals", None)
+                found = boxes_of_eye(proposals, 0, windows, self.settings.merging)
                 eyes.append(found.assign(id=self.cohort["id"][row]))
         columns = ["id", "kind", *EDGES, "score"]
         return (
@@ -184,7 +184,7 @@ class TrainedTwoView(Trained):
 
 
 def boxes_of_eye(
-    proposals: Proposals | None, eye: int, windows: dict[int, np.ndarray]
+    proposals: Proposals | None, eye: int, windows: dict[int, np.ndarray], merging: Merging = PLAIN
 ) -> pd.DataFrame:
     """The boxes that one eye of a batch gets from the views in `windows`, in one frame."""
     if proposals is None or not (shown := set(windows) & set(range(proposals.logits.shape[1]))):
@@ -192,11 +192,14 @@ def boxes_of_eye(
     (logits, boxes), views = proposals, []
     for view in shown:
         scores, kinds = logits[eye, view].sigmoid().cpu().max(dim=1)
-        best = scores.argsort(descending=True, stable=True)[:CANDIDATES]
-        inside = boxes[eye, view].cpu()[best].clamp(0, 1).numpy()
+        best = scores.argsort(descending=True, stable=True)[: merging.candidates]
+        drawn = boxes[eye, view].cpu()[best]
+        if merging.votes:
+            drawn = voted(drawn, logits[eye, view].sigmoid().cpu()[best])
+        inside = drawn.clamp(0, 1).numpy()
         placed = pd.DataFrame(out_of_window(inside, windows[view]), columns=EDGES)
         views.append(placed.assign(kind=kinds[best].numpy(), score=scores[best].numpy()))
-    return suppress(pd.concat(views))
+    return suppress(pd.concat(views), merging.overlap)
 
 
 def untrained_two_view(

@@ -236,7 +236,7 @@ STUDIES = {
         "What do the second view and fusion add to the boxes?",
         "idrid",
         {name: Variant(25, changes) for name, changes in GRADERS.items()}
-        | {"improved": Variant(20, IMPROVED)},
+        | {"improved": Variant(12, IMPROVED)},
         _m1_to_m4("lesions"),
         ("iou_all", "ap50", "kappa"),
     ),
