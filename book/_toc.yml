@@ -33,6 +33,7 @@ parts:
   - caption: Conclusion
     chapters:
       - file: chapters/15_reproduction_report
+      - file: chapters/16_beyond_the_papers
       - file: chapters/17_your_own_idea
       - file: course
       - file: glossary
@@ -44,6 +45,7 @@ parts:
       - file: manual/own-data
       - file: manual/checks
       - file: manual/parameters
+      - file: manual/improved
       - file: manual/own-ideas
       - file: manual/runs
       - file: manual/results

@@ -28,7 +28,7 @@ from eyelib.metrics import commonest_class_scores
 from eyelib.recorded import recorded_folds
 from eyelib.runs import RECORD, Run, load_run, read_record
 
-PATHS = ("dataset", "out", "run", "results", "fundus_dataset", "fundus_run")
+PATHS = ("dataset", "out", "run", "results", "fundus_dataset", "fundus_run", "scan")
 OPTIONS = (*PATHS, "size", "images", "show_images", "score_test")  # parameters that aren't settings
 UNLIMITED = ("copies", "images_per_epoch", "blocks")  # for these None is "no limit", not "as usual"
 MAIN_SCORES = ("accuracy", "macro_f1", "auc")
@@ -52,7 +52,7 @@ def start(
     """
     if not isinstance(namespace, dict):
         raise EyelibError("`start` takes `globals()`. `eyelib init` copies today's notebooks.")
-    given = _parameters(namespace, real, prefix)
+    given = _parameters(namespace, real, prefix, "recipe" in usual)
     dataset, size, show = given["dataset"], given["size"], given.get("show_images", False)
     changes = {n: v for n, v in given.items() if n not in OPTIONS and v is not None}
     if refused := sorted(set(without) & set(changes)):
@@ -68,9 +68,9 @@ def start(
     if real is None:
         manifest = load_discreetly(dataset, size, "octdl", show)
         usual["federated"] = len(manifest.sites) > 1 + bool(changes.get("holdout_site"))
+        if "recipe" in usual:
+            usual["recipe"] = changes.get("recipe") or _recipe_for(given, changes)
         real = "idrid" if manifest.boxed_kinds else "deepdrid" if manifest.views[1:] else "octdl"
-    if usual.get("recipe") == "improved":
-        usual["recipe"] = changes.get("recipe") or _recipe_for(given, changes)
     if real != "octdl" or usual.get("recipe") == "improved":
         usual.pop("alpha", None)  # only paper 1 has a teacher
     if "epsilon" in changes:  # privacy has usual settings of its own
@@ -104,11 +104,13 @@ def _recipe_for(given: dict[str, Any], changes: dict[str, Any]) -> str:
     return "published" if papers_only else "improved"
 
 
-def _parameters(namespace: dict[str, Any], real: str | None, prefix: str) -> dict[str, Any]:
+def _parameters(
+    namespace: dict[str, Any], real: str | None, prefix: str, improved: bool
+) -> dict[str, Any]:
     one, two = list(Settings.model_fields), list(TwoViewSettings.model_fields)
     names = one + two if real is None else one if real == "octdl" or prefix else two
-    if "recipe" in namespace:
-        names = names + list(ImprovedSettings.model_fields)
+    if improved:
+        names = [*(names if real is None else []), *ImprovedSettings.model_fields]
     second = [f"fundus_{name}" for name in two] if "fundus_run" in namespace else []
     given = read_parameters(namespace, OPTIONS, names + second)
     for name in [name for name in PATHS if given.get(name) is not None]:

@@ -105,7 +105,7 @@ def cached_descriptions(model: PooledNet, owner: str = "") -> Iterator[None]:
 
 
 def _varies(layer: nn.Module, trunk: nn.Module) -> bool:
-    """Whether it learns, is random, or follows the batch. The `trunk`'s own batch-norms never do."""
+    """Whether it learns, is random, or follows the batch. The `trunk`'s batch-norms never do."""
     options = vars(layer)
     if options.get("p") or options.get("drop_prob") or isinstance(layer, nn.RReLU):
         return True

@@ -173,6 +173,7 @@ SIZES: dict[str, dict[str, dict[str, Any]]] = {
     "smoke": {"other": TINY_VIT, "oct": TINY_VIT, "fundus": TINY_CNN, "boxes": TINY_CNN},
     "quick": {"other": QUICK_SCANS, "oct": QUICK_SCANS, "fundus": QUICK_EYES, "boxes": QUICK_EYES},
     "full": {},
+    "paper": {},  # it has no paper, but a build may give that size to every chapter
 }
 
 
@@ -186,9 +187,7 @@ def is_improved(changes: dict[str, object]) -> bool:
 def improved_settings(size: str, kind: str, changes: dict[str, object]) -> ImprovedSettings:
     """The settings of a named size, with `changes`. They suit `kind` until they meet their data."""
     if not isinstance(size, str) or size not in SIZES:
-        raise EyelibError(
-            f"With the improved recipe, `size` can't be {size!r}. {suggest(str(size), SIZES)}"
-        )
+        raise EyelibError(f"`size` can't be {size!r}. {suggest(str(size), SIZES)}")
     stated = {name: value for name, value in changes.items() if value is not None}
     if "epsilon" in stated:
         raise EyelibError("`epsilon` needs the published `recipe`: this one sends sums unnoised.")

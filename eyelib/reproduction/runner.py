@@ -28,7 +28,7 @@ from eyelib.reproduction.rate_search import search_rate
 from eyelib.reproduction.steps import record_steps
 from eyelib.reproduction.studies import STUDIES
 from eyelib.reproduction.times import measure_times
-from eyelib.runs import load_run, write_table
+from eyelib.runs import WEIGHTS, load_run, write_table
 from eyelib.storage import DEMOS, cache_folder, digest
 
 SEARCH = "search.csv"
@@ -123,7 +123,8 @@ class Reproduction:
         manifest = load_dataset(STUDIES[DEMOS[demo].split("/")[0]].dataset)
         fold = self.home / "runs/reproduce" / DEMOS[demo] / "fold-0"
         packed = self.home / "runs/demos"
-        fit(manifest, self._settings(DEMOS[demo], manifest), fold)
+        if not (fold / WEIGHTS).exists():
+            fit(manifest, self._settings(DEMOS[demo], manifest), fold)
         pack_demo(fold, manifest, packed / demo)
         record_demo_maps(packed / demo, manifest, self.home / "results/demos" / demo, self.device)
         return f"{demo}: made in {packed / demo}"

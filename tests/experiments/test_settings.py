@@ -80,3 +80,16 @@ def test_a_named_device_is_never_swapped_for_another(monkeypatch):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
     with pytest.raises(EyelibError, match="`device` is 'cuda'"):
         pick_device("cuda")
+
+
+def test_the_manual_gives_the_improved_recipes_true_defaults(repository):
+    page = (repository / "book/manual/improved.md").read_text(encoding="utf-8")
+    plain = settings_for("full", recipe="improved")
+    kinds = [plain.for_kind(kind, False) for kind in ("oct", "other", "fundus", "boxes")]
+    for name in set(type(plain).model_fields) - {"size", "recipe"}:
+        values = [getattr(settings, name) for settings in kinds]
+        shown = [",".join(map(str, v)) if isinstance(v, tuple) else v for v in values]
+        if name in ("trunk", "ordinal", "views", "eyes"):
+            assert f"`{name}`" in page
+        elif name not in Settings.model_fields or values != [getattr(Settings(), name)] * 4:
+            assert "| `{}` | `{}` | `{}` | `{}` | `{}` |".format(name, *shown) in page

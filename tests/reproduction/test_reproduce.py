@@ -2,6 +2,7 @@
 
 import shutil
 from dataclasses import replace
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -182,6 +183,36 @@ def test_runs_on_different_data_are_not_compared(home, tmp_path):
     record.write_text(record.read_text().replace('"fingerprint": "', '"fingerprint": "other'))
     with pytest.raises(EyelibError, match="can't be compared"):
         contrast(results, "drtid", "M2 over M1", "kappa")
+
+
+def test_seeds_share_one_table_and_each_is_a_model(phantom, tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr(runner, "load_dataset", lambda name: phantom)
+    assert reproduce(tmp_path, "octdl/improved", "--fold", "0") == 0
+    table = load_run(folder := tmp_path / "results/octdl/improved").predictions
+    assert table.groupby("seed")["id"].apply(tuple).nunique() == 1
+    for seed, name in enumerate(["fold-0", "fold-0-seed-1", "fold-0-seed-2"]):
+        own = load_run(tmp_path / "runs/reproduce/octdl/improved" / name)
+        recorded = recorded_outcomes(folder, seed).predictions.filter(regex="^p_")
+        np.testing.assert_allclose(recorded, own.predictions.filter(regex="^p_"), atol=1e-4)
+        assert own.record["settings"]["seed"] == seed
+    assert reproduce(tmp_path, "octdl/improved", "--list") == 0
+    assert "3 of 15" in capsys.readouterr().out
+    assert finished(tmp_path / "results", "octdl/improved") == []
+
+
+def test_a_demo_is_packed_with_its_own_scores_and_maps(phantom, tmp_path, monkeypatch):
+    monkeypatch.setattr(runner, "load_dataset", lambda name: replace(phantom, name="octdl"))
+    runner.Reproduction(tmp_path, "smoke", "cpu").make_demo("octdl-demo")
+    demo = load_run(tmp_path / "runs/demos/octdl-demo")
+    source = load_run(tmp_path / "runs/reproduce/octdl/improved/fold-0")
+    ours, theirs = (run.predictions.filter(regex="^p_") for run in (demo, source))
+    np.testing.assert_allclose(ours, theirs, atol=0.02)
+    assert {str(weights.dtype) for weights in demo.weights().values()} >= {"torch.float16"}
+    assert (
+        f"{demo.record['metrics']['test']['accuracy']:.3f}"
+        in (demo.folder / "README.md").read_text()
+    )
+    assert (tmp_path / "results/demos/octdl-demo/map_scores.csv").exists()
 
 
 def test_recorded_boxes_give_the_runs_own_scores(eyes, tmp_path, monkeypatch):

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from sklearn import metrics as sk
 
-from eyelib.recorded import recorded_folds, recorded_outcomes
+from eyelib.recorded import recorded_folds, recorded_outcomes, recorded_seeds
 from eyelib.reproduction.claims import RUNGS
 from eyelib.reproduction.listing import VARIANTS
 from eyelib.reproduction.studies import STUDIES
@@ -41,15 +41,20 @@ def by_sklearn(table, graded):
         scores[f"{ask}_sensitivity"] = sk.recall_score(ill, chance >= 0.5)
         scores[f"{ask}_specificity"] = sk.recall_score(~ill, chance < 0.5)
         scores["kappa"] = sk.cohen_kappa_score(truth, said, weights="quadratic")
+    if graded:
+        recalls = sk.recall_score(truth, said, labels=classes, average=None, zero_division=np.nan)
+        scores |= {f"grade_{grade}_recall": recall for grade, recall in enumerate(recalls)}
+        false, true, _ = sk.roc_curve(ill, chance, drop_intermediate=False)
+        scores["screening_sensitivity"] = true[false <= 0.15 + 1e-9].max()
     return scores
 
 
 @pytest.mark.parametrize("name", RECORDED)
 def test_each_recorded_test_score_follows_from_the_predictions(name):
-    boxes = recorded_outcomes(RESULTS / name).boxes
-    for run in [load_run(RESULTS / name), *recorded_folds(RESULTS / name).values()]:
+    boxes, seeds = recorded_outcomes(RESULTS / name).boxes, recorded_seeds(RESULTS / name)
+    for run in [load_run(RESULTS / name), *(run for own in seeds.values() for run in own.values())]:
         table, recorded = run.predictions, run.record["metrics"]["test"]
-        scores = by_sklearn(table, "variant" in run.record["settings"])
+        scores = by_sklearn(table, run.record["input"]["graded"])
         if boxes is not None:
             own = Outcomes(table, boxes[boxes["id"].isin(table["id"])])
             scores |= {measure: observed(own, measure) for measure in BOX_MEASURES}
@@ -57,7 +62,7 @@ def test_each_recorded_test_score_follows_from_the_predictions(name):
         for measure in set(recorded) & set(scores):
             stored = np.nan if recorded[measure] is None else recorded[measure]
             assert stored == pytest.approx(scores[measure], abs=5e-4, nan_ok=True), measure
-        assert table["id"].is_unique
+        assert not table.filter(["id", "seed"]).duplicated().any()
         if run.record["settings"]["split_by"] == "group":
             assert (table.groupby("group")["fold"].nunique() == 1).all()
 
@@ -66,6 +71,10 @@ def test_each_recorded_test_score_follows_from_the_predictions(name):
 def test_each_recorded_run_has_its_studys_settings(name):
     study, variant = STUDIES[name.split("/")[0]], name.split("/")[1]
     settings = study.settings(variant)
+    if settings.recipe == "improved":
+        kind = {"octdl": "oct", "deepdrid": "fundus", "idrid": "boxes"}[study.dataset]
+        settings = settings.for_kind(kind, kind != "oct", 1 if kind == "boxes" else 2)
+    assert list(recorded_seeds(RESULTS / name)) == list(VARIANTS[name].seeds)
     free = {
         "fold",
         "device",
@@ -141,7 +150,7 @@ def test_the_readme_repeats_the_gains_from_m1_to_m4(readme, step, name):
 
 
 def test_the_results_stay_small():
-    assert sum(path.stat().st_size for path in RESULTS.rglob("*")) < 15e6
+    assert sum(path.stat().st_size for path in RESULTS.rglob("*")) < 20e6
 
 
 def test_the_rule():
