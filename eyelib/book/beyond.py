@@ -33,8 +33,9 @@ def step_table(data: str, *names: str) -> pd.DataFrame:
     """The score, gain and cost of the named steps, or of all. A gain is on the last kept step."""
     measure, steps = MEASURES[data], pd.read_csv(results_folder() / STEPS).query("data == @data")
     scores = {name: own.set_index("fold")[measure] for name, own in steps.groupby("step")}
-    scores[TUNED] = validation_scores(f"{data}/improved")[measure].groupby("fold").mean()
-    seconds = steps.groupby("step")["seconds"].first()
+    tuned = validation_scores(f"{data}/improved").groupby("fold").mean()
+    seconds, accuracy = (steps.groupby("step")[name].mean() for name in ("seconds", "accuracy"))
+    scores[TUNED], accuracy[TUNED] = tuned[measure], tuned["accuracy"].mean()
     seconds[TUNED] = _times(results_folder())[f"{data}/improved"]
     rows, before = {}, None
     for name, kept in [*((step.name, step.kept) for step in LADDERS[data]), (TUNED, True)]:
@@ -42,6 +43,7 @@ def step_table(data: str, *names: str) -> pd.DataFrame:
         rows[name] = {
             WORDS[measure]: f"{scores[name].mean():.3f}",
             "gain": "" if gain is None else f"{gain:+.3f}",
+            "accuracy": f"{accuracy[name]:.3f}",
             "seconds": f"{seconds[name]:.0f}",
             "folds": len(scores[name]),
             "kept": "yes" if kept else "no",

@@ -30,7 +30,7 @@ from eyelib.experiments.two_view import TrainedTwoView, two_views_of
 from eyelib.losses import Loss
 from eyelib.metrics import Tally
 from eyelib.models import lora, pretrained
-from eyelib.models.linear_heads import Sums, added
+from eyelib.models.linear_heads import DiscriminantHead, LinearHead, OrdinalHead, Sums, added
 from eyelib.models.mvcavit import Outputs
 from eyelib.models.outputs import logits_of
 from eyelib.models.pooled_net import PooledNet, in_pieces
@@ -52,14 +52,19 @@ class Improved(Method[ImprovedSettings]):
     def build_model(self, classes: int, kinds: int = 0) -> PooledNet:
         settings = self.settings
         source = settings.pretrained, settings.checkpoint
+
+        def head(width: int) -> LinearHead:
+            if settings.ordinal:
+                return OrdinalHead(width, classes, settings.per_grade)
+            return DiscriminantHead(width, classes)
+
         with seeded(settings.seed):
             if is_vit := pretrained.is_vit(settings.trunk):
                 trunk: nn.Module = pretrained.load_vit(settings.trunk, settings.shape[-2:], *source)
             else:
                 trunk = pretrained.load_network(settings.trunk, *source)
             model = PooledNet(
-                *(trunk, settings.layers, settings.shape, classes),
-                graded=settings.ordinal,
+                *(trunk, settings.layers, settings.shape, head),
                 kinds=kinds if settings.eyes else 0,
                 views=settings.views,
                 deviation=settings.deviation,

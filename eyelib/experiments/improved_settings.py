@@ -46,6 +46,7 @@ class ImprovedSettings(CommonSettings):
     rank: int = Field(0, ge=0, le=1024)  # above 0, LoRA trains in place of a ViT's own weights
     deviation: bool = True  # pool each channel's deviation beside its mean
     ordinal: bool = False  # grade by one severity
+    per_grade: bool = False  # add a score for each grade to that
     closed_form: bool = True  # start the head from the training images' sums
     shrinkage: Positive = 0.3  # what that fit adds to the covariance's diagonal
 
@@ -106,6 +107,7 @@ class ImprovedSettings(CommonSettings):
 
     def needs(self) -> list[tuple[str, object, str]]:
         return super().needs() + [
+            ("per_grade", self.ordinal, "`ordinal` is True"),
             ("lora_alpha", self.rank, "`rank` is above 0"),
             ("shrinkage", self.closed_form, "`closed_form` is True"),
             ("views box_weight", self.eyes, "the data has two views or boxes"),
@@ -135,6 +137,7 @@ FUNDUS: dict[str, Any] = {
     "trunk": "convnext_tiny.fb_in22k_ft_in1k",
     "layers": (3,),
     "frozen": 1.0,
+    "per_grade": True,
     "shrinkage": 1.5,
     "copies": 2,
     "flips": 1,
@@ -151,6 +154,7 @@ BOXES = FUNDUS | {
     "frozen": 0.06,
     "copies": None,
     "flips": 2,
+    "per_grade": False,
     "closed_form": False,
     "rounds": 10,
     "batch_size": 4,

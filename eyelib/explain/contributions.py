@@ -20,7 +20,9 @@ def contributions(model: PooledNet, images: Tensor, asked: Tensor) -> np.ndarray
     """
     with watching(model, list(model.taps)) as tapped:
         scores, grids = model.head.scores(model.encode(images)[0]), [grid for (grid,) in tapped]
-        if not isinstance(model.head, OrdinalHead):
+        if isinstance(model.head, OrdinalHead):
+            scores = scores[:, 0]
+        else:
             scores = scores * (asked - 1 / asked.shape[-1])
         gradients = torch.autograd.grad(scores.sum(), grids)
     finest, total = grids[0].shape[-2:], torch.zeros((), device=images.device)

@@ -80,31 +80,31 @@ class DiscriminantHead(LinearHead):
     def solve(
         self, shares: Tensor, means: Tensor, covariance: Tensor, ridge: Tensor
     ) -> tuple[Tensor, Tensor]:
-        within = covariance - means.T @ (shares[:, None] * means)
-        weight = torch.linalg.solve(within + ridge, means.T).T
-        bias = shares.clamp(min=1e-12).log() - (weight * means).sum(dim=1) / 2
-        return weight / SOFTENING, (bias - bias.max()) / SOFTENING
+        weight, bias = discriminant(shares, means, covariance, ridge)
+        return weight / SOFTENING, bias / SOFTENING
 
 
 class OrdinalHead(LinearHead):
     """Features to one severity, and that to logits (B, grades) that fall with the distance from it.
 
     So the likeliest grade is the rounded severity, and cross-entropy charges a mistake by its
-    distance. Its closed form is ridge regression.
+    distance. Its closed form is ridge regression. `per_grade` adds a discriminant's logits, which
+    settle between neighbouring grades, for a frozen trunk can't line those up along one direction.
     """
 
-    def __init__(self, width: int, grades: int) -> None:
-        super().__init__(width, 1)
-        self.grades = grades
-        nn.init.constant_(self.bias, (grades - 1) / 2)
+    def __init__(self, width: int, grades: int, per_grade: bool = False) -> None:
+        super().__init__(width, 1 + grades * per_grade)
+        self.grades, self.per_grade = grades, per_grade
+        self.bias.data[0] = (grades - 1) / 2
         self.log_sharpness = nn.Parameter(torch.tensor(0.7))
 
     def forward(self, features: Tensor) -> Tensor:
-        grades = torch.arange(self.grades, device=features.device)
-        gaps = self.scores(features) - grades
+        scores = self.scores(features)
+        gaps = scores[:, :1] - torch.arange(self.grades, device=features.device)
         # Beyond two grades the cost grows only linearly, so one wrong label can't rule a batch.
         distances = huber_loss(gaps, torch.zeros_like(gaps), reduction="none", delta=2)
-        return -self.log_sharpness.exp() * distances
+        logits = -self.log_sharpness.exp() * distances
+        return logits + scores[:, 1:] if self.per_grade else logits
 
     def solve(
         self, shares: Tensor, means: Tensor, covariance: Tensor, ridge: Tensor
@@ -114,4 +114,18 @@ class OrdinalHead(LinearHead):
         weight = torch.linalg.solve(covariance + ridge, (shares * away) @ means)
         # Regression shrinks towards the middle grade, which would leave the extremes unsaid.
         stretch = (shares @ away**2 / (weight @ covariance @ weight).clamp(min=1e-12)).sqrt()
-        return stretch * weight[None], (shares @ grades)[None]
+        weight, bias = stretch * weight[None], (shares @ grades)[None]
+        if not self.per_grade:
+            return weight, bias
+        own_weight, own_bias = discriminant(shares, means, covariance, ridge)
+        return torch.cat([weight, own_weight / 2]), torch.cat([bias, own_bias / 2])
+
+
+def discriminant(
+    shares: Tensor, means: Tensor, covariance: Tensor, ridge: Tensor
+) -> tuple[Tensor, Tensor]:
+    """Linear discriminant analysis, with `LinearHead.solve`'s arguments."""
+    within = covariance - means.T @ (shares[:, None] * means)
+    weight = torch.linalg.solve(within + ridge, means.T).T
+    bias = shares.clamp(min=1e-12).log() - (weight * means).sum(dim=1) / 2
+    return weight, bias - bias.max()

@@ -1,6 +1,6 @@
 """The improved recipe's network: the first half of a pretrained trunk, pooled, under one head."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Self
 
 import torch
@@ -9,7 +9,7 @@ from torch.nn.functional import layer_norm
 
 from eyelib.errors import EyelibError
 from eyelib.models.box_head import Proposals, PyramidBoxHead
-from eyelib.models.linear_heads import DiscriminantHead, OrdinalHead
+from eyelib.models.linear_heads import LinearHead
 from eyelib.models.mvcavit import Outputs
 from eyelib.models.pretrained import Normalise
 
@@ -21,6 +21,7 @@ class PooledNet(nn.Module):
 
     It reads the `trunk`'s `layers`: a ViT's blocks or a CNN's stages, counted from 1. Later ones,
     which learnt to tell dogs from cars, are cut off. Of an eye it reads the first `views` views.
+    `head` makes the head, given the number of features.
     """
 
     def __init__(
@@ -28,8 +29,7 @@ class PooledNet(nn.Module):
         trunk: Any,  # noqa: ANN401
         layers: Sequence[int],
         shape: Sequence[int],
-        classes: int,
-        graded: bool = False,
+        head: Callable[[int], LinearHead],
         kinds: int = 0,
         views: int = 2,
         deviation: bool = True,
@@ -49,8 +49,7 @@ class PooledNet(nn.Module):
                 f"This `trunk` can't be read at the `layers` {tuple(layers)} ({error}). Give fewer "
                 "or earlier ones, of a timm network that has `forward_intermediates`."
             ) from error
-        width = self.pool(grids).shape[1]
-        self.head = OrdinalHead(width, classes) if graded else DiscriminantHead(width, classes)
+        self.head = head(self.pool(grids).shape[1])
         self.box_head = PyramidBoxHead([grid.shape[1] for grid in grids], kinds) if kinds else None
 
     def grids(self, images: Tensor) -> list[Tensor]:

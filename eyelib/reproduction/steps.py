@@ -39,12 +39,11 @@ LADDERS = {
         Step("read the middle blocks", {"layers": None}),
         Step("cut out the band", {"band": None, "image_size": None, "aspect": None}),
         Step("MobileNetV3", {"trunk": MOBILENET, "layers": (4, 5)}, kept=False),
-        Step("ViT-Small", {"trunk": "vit_small_patch16_224.augreg_in21k_ft_in1k"}, kept=False),
         Step("tune by LoRA", {"rank": 8}, kept=False, folds=(0, 2)),
     ],
     "deepdrid": [
         Step("paper 2's CNN and input", RESNET | {"deviation": False, "ordinal": False}),
-        Step("one severity", {"ordinal": None}),
+        Step("one severity", {"ordinal": None, "per_grade": False}),
         Step("256 px", {"image_size": None}),
         Step("pool the deviation too", {"deviation": None}),
         Step("tune the ResNet", {"frozen": 0.06, "batch_size": 4}, kept=False, folds=(0, 2)),
@@ -52,6 +51,7 @@ LADDERS = {
         Step("back to 384 px", {"image_size": 384}, kept=False),
         Step("no local contrast", {"enhance": "none"}, kept=False),
         Step("the macula's view alone", {"views": 1}, kept=False),
+        Step("add a score for each grade", {"per_grade": None}),
         Step("add a jittered copy", {"copies": None}),
     ],
 }

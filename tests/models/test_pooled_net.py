@@ -1,3 +1,5 @@
+from functools import partial
+
 import numpy as np
 import pytest
 import torch
@@ -46,8 +48,10 @@ def test_a_mistake_costs_more_the_further_it_is():
 
 
 @pytest.mark.parametrize("seed", range(6))
-@pytest.mark.parametrize("kind", [DiscriminantHead, OrdinalHead])
-def test_any_sites_sums_give_the_pooled_fit_even_if_each_lacks_classes(kind, seed):
+@pytest.mark.parametrize(
+    "kind", [DiscriminantHead, OrdinalHead, partial(OrdinalHead, per_grade=True)]
+)
+def test_any_sites_sums_give_the_pooled_fit_though_they_lack_classes(kind, seed):
     features, labels = points(seed)
     cuts = np.sort(np.random.default_rng(seed).choice(range(1, 300), 4, replace=False))
     sites = np.split(labels.argsort().numpy(), cuts)
@@ -59,19 +63,19 @@ def test_any_sites_sums_give_the_pooled_fit_even_if_each_lacks_classes(kind, see
 
 def test_it_pools_timms_own_blocks():
     vit, images = load_vit("test_vit", (32, 64), pretrained=False), torch.rand(2, 3, 32, 64)
-    model = PooledNet(vit, [2], [3, 32, 64], classes=3)
+    model = PooledNet(vit, [2], [3, 32, 64], lambda width: DiscriminantHead(width, 3))
     tokens = vit.blocks(vit._pos_embed(vit.patch_embed(model.normalise(images))))[:, 1:]
     tokens = torch.nn.functional.layer_norm(tokens, tokens.shape[-1:])
     assert len(vit.blocks) == 2
     expected = torch.cat([tokens.mean(dim=1), tokens.std(dim=1, correction=0)], dim=1)
     torch.testing.assert_close(model.encode(images)[0], expected, atol=1e-4, rtol=1e-4)
     with pytest.raises(EyelibError, match=r"`layers` \(40,\)"):
-        PooledNet(vit, [40], [3, 32, 64], classes=3)
+        PooledNet(vit, [40], [3, 32, 64], lambda width: DiscriminantHead(width, 3))
 
 
 def test_contributions_add_up_to_what_the_cells_differences_add_to_the_score():
     trunk = load_network("test_resnet", pretrained=False)
-    model = PooledNet(trunk, [3, 4], [3, 64, 64], classes=5, graded=True)
+    model = PooledNet(trunk, [3, 4], [3, 64, 64], lambda width: OrdinalHead(width, 5))
     torch.nn.init.normal_(model.head.weight)
     images = torch.rand(2, 3, 64, 64)
     even = [g.mean(dim=(2, 3), keepdim=True).expand_as(g) for g in model.grids(images)]

@@ -2,7 +2,6 @@
 
 import shutil
 from dataclasses import replace
-from dataclasses import replace
 
 import numpy as np
 import pandas as pd
