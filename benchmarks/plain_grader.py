@@ -14,7 +14,7 @@ from torch import Tensor
 from torch.utils.data import DataLoader, Dataset
 from torchvision import transforms
 
-SIDE, EPOCHS, RATE = 256, 8, 5e-4
+SIDE, EPOCHS, RATE = 256, 6, 5e-4
 
 
 class Eyes(Dataset):

@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from eyelib import fit
-from eyelib.data import fundus, views
+from eyelib.data import framing, fundus, views
 from eyelib.errors import EyelibError
 from eyelib.fingerprint import Fingerprint, fingerprint
 
@@ -85,6 +85,6 @@ def test_a_patch_that_would_be_missed_is_refused(phantom, smoke, monkeypatch):
 def test_decoded_views_follow_a_patch(eyes, monkeypatch):
     few = type(eyes)(eyes.name, eyes.root, eyes.table[:2], fundus=True)
     assert views.load_views(few, 32, "none").images.any()
-    for module in (fundus, views):
+    for module in (fundus, framing):
         monkeypatch.setattr(module, "enhance", lambda image, how: image.point(lambda _: 0))
     assert not views.load_views(few, 32, "none").images.any()

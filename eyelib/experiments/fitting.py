@@ -73,5 +73,5 @@ def fit(
         run = replace(run, history=pd.DataFrame(progress.history))
         if writer:
             facts |= method.facts(network, list(learners.values()))
-            records.finish(writer, run, manifest, progress, facts, inherited)
+            records.finish(writer, settings, run, manifest, progress, facts, inherited)
         return run

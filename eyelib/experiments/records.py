@@ -7,7 +7,6 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pandas as pd
 import torch
 from torch import nn
@@ -138,6 +137,7 @@ def cached_rounds(identity: Facts) -> runs.RunWriter:
 
 def finish(
     writer: runs.RunWriter,
+    settings: CommonSettings,
     trained: Trained,
     manifest: Manifest,
     progress: Progress,
@@ -145,7 +145,7 @@ def finish(
     inherited: frozenset[tuple[str, str]],
 ) -> None:
     """Write a run's results, with `facts` in its record. This is where the test fold is scored."""
-    cohort, settings = listed_cohort(manifest, trained.cohort), writer.record["settings"]
+    cohort = listed_cohort(manifest, trained.cohort)
     parts = [part for part in ("validation", "test", "external") if len(rows_of(cohort, part))]
     answers = {part: trained.predictions(part) for part in parts}
     tables = {runs.PREDICTIONS: answers["test"], runs.COHORT: cohort}
@@ -154,9 +154,8 @@ def finish(
     if inherited:
         tables[runs.INHERITED] = pd.DataFrame(sorted(inherited), columns=["part", "id"])
     asked = questions(trained.classes, trained.graded)
-    shape = list(trained.task.data.inputs(np.array([0])).shape[1:])
-    facts = training_facts(trained.model, shape, progress, facts) | {
-        "hardware": describe_hardware(settings["device"]),
+    facts = training_facts(trained.model, settings.shape, progress, facts) | {
+        "hardware": describe_hardware(settings.device),
         "input": describe_input(manifest),
         "calibration": asdict(calibrate(*labels_and_chances(answers["validation"]), asked)),
         "metrics": {part: trained.scores_of(own, part) for part, own in answers.items()},

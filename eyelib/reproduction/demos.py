@@ -26,12 +26,12 @@ LIMITS = {
 - It knows seven classes, and puts any other disease into one of them: age-related macular
   degeneration (AMD), diabetic macular oedema (DME), epiretinal membrane (ERM), normal (NO), retinal
   artery occlusion (RAO), retinal vein occlusion (RVO) and vitreomacular interface disease (VID).
-- It learnt from one clinic's scans through the fovea, and no other clinic's have tested it.
+- It learnt from one data set's scans through the fovea, and no other's have tested it.
 - It saw very few patients with RAO, and often confuses RVO with DME.""",
     "deepdrid": """\
 - It grades diabetic retinopathy from 0 (none) to 4 (proliferative), and sees no other disease.
 - It needs two photographs of one eye: one centred on the macula, and one on the optic disc.
-- It learnt from one country's patients, and no other hospital's have tested it.
+- It learnt from one data set, and no other has tested its grades.
 - It often gives proliferative disease a lower grade.""",
 }
 CREDITS = {

@@ -61,7 +61,7 @@ def test_every_eye_is_recorded_once_as_its_own_fold_predicted_it(home):
     table, runs = run.predictions, [load_run(at) for at in sorted(home.glob("runs/*/drtid/m1/*"))]
     assert sorted(table["id"]) == sorted(f"{n}_1.jpg" for n in range(40))
     whole = pd.concat([one.predictions for one in runs], ignore_index=True)
-    pd.testing.assert_frame_equal(table, whole, rtol=1e-4)
+    pd.testing.assert_frame_equal(table, whole.assign(seed=0), rtol=1e-4)
     kappa = sk.cohen_kappa_score(table["label"], table["predicted"], weights="quadratic")
     assert run.record["metrics"]["test"]["kappa"] == pytest.approx(kappa)
     third = recorded_folds(run.folder)[3]
