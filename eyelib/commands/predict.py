@@ -121,7 +121,7 @@ def as_text(done: Predicted) -> str:
     for _, row in done.table.iterrows():
         lines = [f"{row['id']}: {'no answer' if pd.isna(row['predicted']) else row['predicted']}"]
         if len(probs := row.filter(regex="^p_").dropna()):
-            lines.append(", ".join(f"{name[2:]} {prob:.0%}" for name, prob in probs.items()))
+            lines.append(", ".join(f"{name[2:]}: {prob:.1%}" for name, prob in probs.items()))
         for name, value in row.drop(["id", "predicted", *probs.index]).dropna().items():
             if value != "":
                 lines.append(f"{name}: {f'{value:.3f}' if isinstance(value, float) else value}")
@@ -210,7 +210,7 @@ def _draw_map(predictor: Predictor, one: Prepared, answer: int, folder: Path, nu
 def _score(predictor: Predictor, rows: pd.DataFrame, result: Predicted, calibrated: bool) -> None:
     table, run = result.table.assign(label=rows["label"]), predictor.run
     table = table[table["predicted"].notna() & (table["label"] != "")]
-    if unlabelled := (rows["label"] == "").sum():
+    if 0 < (unlabelled := (rows["label"] == "").sum()) < len(rows):
         result.notes.append(f"Not scored: {unlabelled:,} with no `label` or class folder.")
     if strangers := sorted(set(table["label"]) - set(predictor.classes)):
         result.notes.append(f"Not scored, as the run has no such class:{bullet_list(strangers)}")
