@@ -67,7 +67,8 @@ def add_fold(folder: Path, run: Run, boxes: pd.DataFrame | None = None) -> None:
     predictions = pd.concat(
         [one.predictions.assign(seed=own) for (own, _), one in runs.items()], ignore_index=True
     )
-    predictions = predictions.assign(**_compact(predictions.filter(regex="^p_")))
+    graded = run.record["input"]["graded"]
+    predictions = predictions.assign(**_compact(predictions.filter(regex="^p_"), graded))
     folder.mkdir(parents=True, exist_ok=True)
     if boxes is not None:
         kept = [(own, recorded_outcomes(folder, own).boxes) for own in before] + [(seed, boxes)]
@@ -80,11 +81,14 @@ def add_fold(folder: Path, run: Run, boxes: pd.DataFrame | None = None) -> None:
     write_record(folder, _summary([one.record for one in runs.values()], predictions, boxes))
 
 
-def _compact(probs: pd.DataFrame) -> pd.DataFrame:
-    """Fewer digits, except in rows where the likeliest class would then tie with another."""
+def _compact(probs: pd.DataFrame, graded: bool) -> pd.DataFrame:
+    """Fewer digits, except in rows where the likeliest class would then tie with another.
+
+    Grades' probabilities are added up, so a row also stays whole if rounding would drown one.
+    """
     short = probs.map(_shortened)
     tied = short.eq(short.max(axis=1), axis=0).sum(axis=1) > 1
-    return short.mask(tied, probs, axis=0)
+    return short.mask(tied | (graded & (probs.min(axis=1) < 10**-DIGITS)), probs, axis=0)
 
 
 def _shortened(prob: float) -> float:

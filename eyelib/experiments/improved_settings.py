@@ -72,7 +72,7 @@ class ImprovedSettings(CommonSettings):
     @property
     def peak_rate(self) -> float:
         """`learning_rate`, where None is higher for LoRA, and where sites' steps are averaged."""
-        usual = 4e-4 if self.federated and self.clients > 1 else 2e-4
+        usual = 4e-4 if self.federated and self.clients > 1 else 1e-4
         return self.learning_rate or usual * (10 if self.rank else 1)
 
     @property
@@ -138,6 +138,7 @@ FUNDUS: dict[str, Any] = {
     "layers": (3,),
     "frozen": 1.0,
     "per_grade": True,
+    "learning_rate": 2e-4,
     "shrinkage": 1.5,
     "copies": 2,
     "flips": 1,

@@ -69,6 +69,7 @@ def fold_seconds(settings: Any, data: str, images: dict[str, int], rounds: int) 
     alike = ALIKE | {"federated": settings.federated or not settings.by_eye} | HERE
     described, kind = held + images["validation"], type(settings)
     alike |= {"epsilon": None} if settings.method == "private" else {}
+    alike |= {"single_view": "macula"} if settings.method == "two_view" else {}
     costs = _costs(on_this_machine(kind(**settings.model_dump() | alike)), data)
     if settings.method == "private":  # its heads learn from features that are made once
         return described * costs["describe"]

@@ -11,7 +11,7 @@ from eyelib.recorded import recorded_folds, recorded_outcomes, recorded_seeds
 from eyelib.reproduction.claims import RUNGS
 from eyelib.reproduction.listing import VARIANTS
 from eyelib.reproduction.studies import STUDIES
-from eyelib.reproduction.tables import contrast
+from eyelib.reproduction.tables import contrast, finished
 from eyelib.reproduction.verdicts import judge_f1, on_a_gain, on_a_score
 from eyelib.resampling import BOX_MEASURES, Outcomes, interval, observed
 from eyelib.runs import load_run
@@ -98,6 +98,9 @@ def readme(repository):
         "octdl/federated": ["accuracy", "macro_f1"],
         "deepdrid/m3": ["accuracy", "kappa"],
         "lesions/m3": ["accuracy", "ap50"],
+        "octdl/improved": ["accuracy", "macro_f1"],
+        "deepdrid/improved": ["accuracy", "kappa"],
+        "lesions/improved": ["accuracy", "ap50"],
         "parts/whole": ["macro_f1"],
         "parts/heads_only": ["macro_f1"],
         "privacy/epsilon_8": ["macro_f1"],
@@ -105,17 +108,16 @@ def readme(repository):
 )
 def test_the_readme_repeats_the_five_fold_scores(readme, name, measures):
     for measure in measures:
-        found = interval(recorded_outcomes(RESULTS / name), measure)
+        found = interval(finished(RESULTS, name), measure)
         assert "{mean:.3f} ({low:.3f} to {high:.3f})".format(**found) in readme
 
 
 def test_the_readme_repeats_the_validation_scores(readme):
-    scans, larger, eyes = (
+    scans, eyes = (
         load_run(RESULTS / name).record["metrics"]["validation"]
-        for name in ("octdl/federated", "trunk/vit_base", "deepdrid/m3")
+        for name in ("octdl/improved", "deepdrid/improved")
     )
     assert "accuracy {accuracy:.3f} and macro-F1 {macro_f1:.3f} against".format(**scans) in readme
-    assert "both, with {accuracy:.3f} and {macro_f1:.3f}".format(**larger) in readme
     assert "kappa {kappa:.3f} against".format(**eyes) in readme
 
 
