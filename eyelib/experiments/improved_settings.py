@@ -92,6 +92,8 @@ class ImprovedSettings(CommonSettings):
     def for_data(self, manifest: Manifest) -> Self:
         if self.band and manifest.fundus and "band" in self.model_fields_set:
             raise EyelibError("`band` is for OCT scans, and these are fundus photographs.")
+        if self.box_weight != 1 and not manifest.boxed_kinds:
+            raise EyelibError("`box_weight` has no effect unless the data has boxes.")
         kind = "boxes" if self.eyes and manifest.boxed_kinds else modality_of(manifest)
         twice = self.eyes and manifest.table["macula"].equals(manifest.table["disc"])
         return self.for_kind(kind, bool(manifest.grades), views=1 if twice else 2)
@@ -103,10 +105,15 @@ class ImprovedSettings(CommonSettings):
             raise EyelibError("`ordinal` needs classes in order. State them as `grades`.")
         if stated.get("enhance", "none") != "none" and kind not in ("fundus", "boxes"):
             raise EyelibError("`enhance` is for fundus photographs. Leave it out.")
+        if kind == "boxes" and 0 < stated.get("rotation", 0) <= 45:
+            raise EyelibError("Boxes get only quarter turns, so `rotation` must be 0 or over 45.")
         return _usual(type(self), kind, stated, ordinal=graded, views=views)
 
     def needs(self) -> list[tuple[str, object, str]]:
         return super().needs() + [
+            ("rank", self.frozen < 1, "`frozen` is under 1"),
+            ("jitter rotation", self.copies != 1, "`copies` isn't 1"),
+            ("label_smoothing", self.loss == "cross_entropy", "`loss` is cross_entropy"),
             ("per_grade", self.ordinal, "`ordinal` is True"),
             ("lora_alpha", self.rank, "`rank` is above 0"),
             ("shrinkage", self.closed_form, "`closed_form` is True"),

@@ -1,4 +1,4 @@
-"""The improved recipe's network: the first half of a pretrained trunk, pooled, under one head."""
+"""The improved recipe's network: a pretrained trunk cut short, pooled, under one head."""
 
 from collections.abc import Callable, Sequence
 from typing import Any, Self

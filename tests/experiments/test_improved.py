@@ -83,7 +83,11 @@ def test_what_is_unsaid_follows_the_data_and_what_is_said_stays(cases):
         ("scans", {"box_weight": 2}, "no effect"),
         ("scans", {"alpha": 0.5}, "no `alpha`"),
         ("photographs", {"band": True}, "for OCT scans"),
-        ("photographs", {"rank": 2}, "needs a ViT"),
+        ("photographs", {"rank": 2, "frozen": 0}, "needs a ViT"),
+        ("photographs", {"rank": 2}, "unless `frozen`"),
+        ("scans", {"loss": "focal", "label_smoothing": 0.2}, "no effect"),
+        ("two views", {"box_weight": 2}, "no effect"),
+        ("boxes", {"rotation": 30}, "quarter turns"),
     ],
 )
 def test_a_setting_that_cant_apply_is_refused(cases, name, changes, said):
