@@ -31,7 +31,7 @@ SEEDS = (0, 1, 2)
 # For a quick answer, each recipe is cut down from its size `full`.
 SOONER = {
     "octdl": {"federated": False, "rounds": 12, "jitter": 0.5},
-    "deepdrid": {"image_size": 192, "copies": 1},
+    "deepdrid": {"copies": 1},
 }
 PLAIN_OCTDL = {"learning_rate": 2e-3, "rounds": 5}  # the best of three rates, by one-epoch runs
 

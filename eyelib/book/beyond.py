@@ -37,7 +37,8 @@ def step_table(data: str, *names: str) -> pd.DataFrame:
     seconds, accuracy = (steps.groupby("step")[name].mean() for name in ("seconds", "accuracy"))
     scores[TUNED], accuracy[TUNED] = tuned[measure], tuned["accuracy"].mean()
     seconds[TUNED] = _times(results_folder())[f"{data}/improved"]
-    rows, before = {}, None
+    rows: dict[str, dict[str, object]] = {}
+    before: pd.Series | None = None
     for name, kept in [*((step.name, step.kept) for step in LADDERS[data]), (TUNED, True)]:
         gain = None if before is None else (scores[name] - before).mean()  # on the folds of both
         rows[name] = {
@@ -81,7 +82,7 @@ def show_score_against_time() -> None:
         ax.set_xlim(min(ends), max(ends))
     axes[-1].set_xlabel("minutes of one processor core, for one fold")
     handles = {line.get_label(): line for line in axes[0].lines}
-    axes[0].figure.legend(handles.values(), handles, loc="outside upper center", ncols=3)
+    axes[0].figure.legend(handles=list(handles.values()), loc="outside upper center", ncols=3)
 
 
 def _times(results: Path) -> pd.Series:
