@@ -1,30 +1,16 @@
 """Score found boxes against true ones. Both are tables of `id`, `kind` and the four edges."""
 
-from typing import NamedTuple
-
 import numpy as np
 import pandas as pd
 import torch
 from torchvision.ops import batched_nms, box_iou
 
-from eyelib.data.boxes import EDGES
+from eyelib.data.boxes import EDGES, SAME_LESION
 from eyelib.metrics import summed_precision
 
 HIT = 0.5  # the IoU at which a box counts as found
-SAME_LESION = 0.3  # of two boxes that overlap by more, only the surer is kept
 CONFIDENT = 0.3  # the score from which a box is drawn, and counts for the mean IoU
 MOST_BOXES = 100  # for an eye
-
-
-class Merging(NamedTuple):
-    """How a view's many proposals become a few boxes."""
-
-    candidates: int = 300  # the surest so many are looked at
-    overlap: float = SAME_LESION
-    votes: bool = False  # first, each box moves to the mean of those like it
-
-
-PLAIN = Merging()
 
 
 def voted(boxes: torch.Tensor, scores: torch.Tensor) -> torch.Tensor:

@@ -1,11 +1,24 @@
 """Move boxes with their image. A box is (left, top, right, bottom), as shares of the image."""
 
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
 EDGES = ["left", "top", "right", "bottom"]
 KINDS = ["hard exudate", "haemorrhage or microaneurysm"]
+SAME_LESION = 0.3  # of two boxes that overlap by more, only the surer is kept
+
+
+class Merging(NamedTuple):
+    """How a view's many proposals become a few boxes."""
+
+    candidates: int = 300  # the surest so many are looked at
+    overlap: float = SAME_LESION
+    votes: bool = False  # first, each box moves to the mean of those like it
+
+
+PLAIN = Merging()
 
 
 def read_yolo(path: Path, classes: int) -> np.ndarray:

@@ -15,7 +15,7 @@ from pydantic import (
     model_validator,
 )
 
-from eyelib.box_metrics import PLAIN, Merging
+from eyelib.data.boxes import PLAIN, Merging
 from eyelib.data.framing import Framing
 from eyelib.data.manifest import Manifest
 from eyelib.data.own.description import clean

@@ -34,7 +34,6 @@ from eyelib.models.linear_heads import DiscriminantHead, LinearHead, OrdinalHead
 from eyelib.models.mvcavit import Outputs
 from eyelib.models.outputs import logits_of
 from eyelib.models.pooled_net import PooledNet, in_pieces
-from eyelib.rounds import Progress
 from eyelib.training import PREDICTION_BATCH, Learner, Task, Weights, in_batches
 
 
@@ -149,12 +148,6 @@ class Improved(Method[ImprovedSettings]):
 
     def learner(self, plain: Learner, cohort: pd.DataFrame, folder: Path | None) -> Learner:
         return HastyLearner(**vars(plain))
-
-    def progress(self, weights: Weights, graded: bool) -> Progress:
-        progress = Progress(self.settings.rounds, weights, "last")
-        if graded:
-            progress.scores += ("kappa",)
-        return progress
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import Field, model_validator
 
-from eyelib.box_metrics import Merging
+from eyelib.data.boxes import Merging
 from eyelib.data.framing import Framing
 from eyelib.data.fundus import Enhancement
 from eyelib.data.manifest import Manifest

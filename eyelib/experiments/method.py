@@ -55,9 +55,12 @@ class Method(ABC, Generic[Kind]):
     ) -> Trained:
         """`model` with its task, before the first round. `loss` replaces cross-entropy."""
 
-    @abstractmethod
     def progress(self, weights: Weights, graded: bool) -> Progress:
-        """When to stop, and which round to keep."""
+        """When to stop, and which round to keep: by default all run, and the last is kept."""
+        progress = Progress(self.settings.rounds, weights, "last")
+        if graded:
+            progress.scores += ("kappa",)
+        return progress
 
     def prepare(self, run: Trained, manifest: Manifest) -> tuple[Task, Facts]:
         """Whatever is fitted before the rounds, such as a teacher, and the task to train then."""

@@ -12,9 +12,9 @@ from flwr.serverapp.strategy import Strategy
 from torch import Tensor, nn
 
 from eyelib import box_losses
-from eyelib.box_metrics import PLAIN, Merging, blind_boxes, score_boxes, suppress, voted
+from eyelib.box_metrics import blind_boxes, score_boxes, suppress, voted
 from eyelib.data.batches import Eyes, Targets
-from eyelib.data.boxes import EDGES, out_of_window
+from eyelib.data.boxes import EDGES, PLAIN, Merging, out_of_window
 from eyelib.data.manifest import Manifest
 from eyelib.data.views import Views, load_views
 from eyelib.devices import seeded
@@ -33,8 +33,7 @@ from eyelib.models import lora, mvcavit, pretrained
 from eyelib.models.box_head import Proposals
 from eyelib.models.outputs import predict_outputs
 from eyelib.models.view_encoder import ViewEncoder
-from eyelib.rounds import Progress
-from eyelib.training import Learner, Task, Weights, trainable_weights
+from eyelib.training import Learner, Task, trainable_weights
 
 MIX_RATE = 20  # two lone numbers need longer steps than a layer's weights, or they barely move
 
@@ -115,12 +114,6 @@ class TwoView(Method[TwoViewSettings]):
             return rest
         swarm: dict[str, Any] = {"particles": settings.particles, "iterations": settings.iterations}
         return SwarmLearner(**vars(rest), held_out=held_out, **swarm)
-
-    def progress(self, weights: Weights, graded: bool) -> Progress:
-        progress = Progress(self.settings.rounds, weights, "last")
-        if graded:
-            progress.scores += ("kappa",)
-        return progress
 
     def facts(self, model: nn.Module, learners: list[Learner]) -> Facts:
         if not isinstance(model, mvcavit.MVCAViT):
